@@ -1,0 +1,1 @@
+"""Headstart: the LLM gateway that keeps a latency budget."""

@@ -1,0 +1,1 @@
+"""Load, right-sizing and the simulated provider."""

@@ -1,0 +1,1 @@
+"""Answers, calls in flight, similar questions, prefixes and precomputed replies."""

@@ -1,0 +1,1 @@
+"""The schema of `headstart.toml`, and its loading."""

@@ -1,0 +1,5 @@
+from headstart.config.values import Table, Url
+
+
+class Batches(Table):
+    webhook: Url | None = None

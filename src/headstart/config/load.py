@@ -1,0 +1,107 @@
+"""Reading the file, with errors that give the key's path and the mend."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import msgspec
+
+from headstart.config.schema import Config
+from headstart.config.values import Table
+from headstart.core.errors import UserError
+
+DEFAULT_FILE = "headstart.toml"
+
+T = TypeVar("T", bound=Table)
+
+
+def load_config(file: Path | None = None) -> Config:
+    """Read `file`, or else `headstart.toml` if there is one. No file at all is a valid configuration."""
+    if file is None and not Path(DEFAULT_FILE).exists():
+        return Config()
+    file = file or Path(DEFAULT_FILE)
+    try:
+        config = parse_config(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"{file}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{file}: not UTF-8 text; save it as UTF-8") from error
+    except UserError as error:
+        raise UserError(f"{file}: {error}") from error
+    return msgspec.structs.replace(config, file=str(file.absolute()))
+
+
+def parse_config(text: str) -> Config:
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"not valid TOML: {error}") from error
+    if "file" in document:
+        raise UserError("file: unknown key; remove it")
+    config = _table(Config, document, "")
+    for name, route in config.routes.items():
+        for source in route.retrieve.sources if route.retrieve else ():
+            if source not in config.sources:
+                raise UserError(f"routes.{name}.retrieve.sources: add a [sources.{source}] table")
+    return config
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    known = list(known)
+    near = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"did you mean {near[0]!r}?" if near else f"use one of: {', '.join(known)}"
+
+
+def _table(kind: type[T], written: dict[str, Any], path: str) -> T:
+    # Key by key, because msgspec's own paths leave out the names of routes and providers.
+    fields = {field.name: field for field in msgspec.structs.fields(kind)}
+    prefix = f"{path}." if path else ""
+    for key in written:
+        if key not in fields:
+            raise UserError(f"{prefix}{key}: unknown key; {suggestion(key, fields)}")
+    for key, field in fields.items():
+        if field.required and key not in written:
+            raise UserError(f"{prefix}{key}: missing; this table needs it")
+    values = {key: _value(fields[key].type, value, prefix + key) for key, value in written.items()}
+    try:
+        return kind(**values)
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from error
+
+
+def _value(kind: Any, written: Any, path: str) -> Any:
+    options = (kind, *get_args(kind))
+    if isinstance(written, dict) and get_origin(kind) is dict:
+        return {name: _value(options[2], value, f"{path}.{name}") for name, value in written.items()}
+    table = next(
+        (option for option in options if isinstance(option, type) and issubclass(option, Table)), None
+    )
+    if table and get_origin(kind) not in (dict, tuple):
+        # A table may have a short form, as a budget has its presets.
+        if not isinstance(written, dict) and hasattr(table, "expand"):
+            written = table.expand(written)
+        if isinstance(written, dict):
+            return _table(table, written, path)
+        raise UserError(f"{path}: write a table, such as {{ {table.__struct_fields__[0]} = ... }}")
+    try:
+        return msgspec.convert(written, kind, dec_hook=lambda custom, value: custom.parse(value))
+    except msgspec.ValidationError as error:
+        raise UserError(f"{path}: {_mend(kind, written, error)}") from error
+
+
+def _mend(kind: Any, written: Any, error: msgspec.ValidationError) -> str:
+    problem = str(error).replace(" | null", "").replace("`", "")
+    if unknown := re.match(r"Invalid enum value '(.*)'", problem):
+        return f"{unknown[1]!r} is not a choice; {suggestion(unknown[1], _choices(kind))}"
+    if "https?://" in problem:
+        return f"write a URL that starts with http:// or https://, not {written!r}"
+    return problem if problem.startswith("write") else f"{problem} (it is {written!r})"
+
+
+def _choices(kind: Any) -> list[str]:
+    if get_origin(kind) is Literal:
+        return [str(choice) for choice in get_args(kind)]
+    return [choice for option in get_args(kind) for choice in _choices(option)]

@@ -1,0 +1,30 @@
+from typing import Literal, Self, TypeAlias
+
+from headstart.config.values import Duration, Share, Table
+
+Pick: TypeAlias = Literal["fastest", "in-order", "cheapest"]
+
+
+class HeadStart:
+    """A fixed delay in `seconds`, or None for "auto"."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.seconds = seconds
+
+    def __repr__(self) -> str:
+        return f"HeadStart({self.seconds})"
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        return cls(None if value == "auto" else Duration.parse(value))
+
+
+class Race(Table):
+    head_start: HeadStart = HeadStart(None)
+    max_extra: Share | None = None
+
+
+class Timeouts(Table):
+    first_token: Duration | None = None  # these two are off by default: models think
+    stall: Duration | None = None
+    total: Duration = Duration(600)

@@ -1,0 +1,63 @@
+"""The whole file. Each lever's own table is in the module named for it."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from headstart.config.batch import Batches
+from headstart.config.budget import Budget
+from headstart.config.cache import Cache, Precompute, Prewarm
+from headstart.config.context import Context, Output, OutputCap
+from headstart.config.easy import Easy
+from headstart.config.engine import Engine
+from headstart.config.insight import Alerts, Export
+from headstart.config.providers import ProviderConfig
+from headstart.config.retrieval import Retrieve, Source
+from headstart.config.routing import Pick, Race, Timeouts
+from headstart.config.server import ServerConfig
+from headstart.config.values import Table
+
+
+class Route(Table):
+    targets: Annotated[tuple[str, ...], Meta(min_length=1)]
+    aliases: tuple[str, ...] = ()
+    pick: Pick = "fastest"
+    budget: Budget | None = None
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    race: Race | None = None
+    cache: Cache | None = None
+    prefix_cache: bool = True
+    prewarm: Prewarm | None = None
+    precompute: Precompute | None = None
+    max_tokens: OutputCap | None = None
+    output: Output | None = None
+    context: Context | None = None
+    retrieve: Retrieve | None = None
+    easy: Easy | None = None
+
+
+class Config(Table):
+    server: ServerConfig = field(default_factory=ServerConfig)
+    providers: dict[str, ProviderConfig] = {}
+    engines: dict[str, Engine] = {}
+    sources: dict[str, Source] = {}
+    routes: dict[str, Route] = {}
+    alerts: Alerts = field(default_factory=Alerts)
+    export: Export = field(default_factory=Export)
+    batch: Batches = field(default_factory=Batches)
+    file: str | None = None  # where this was read from; set by the loader, not a key
+
+    def path(self, written: str) -> Path:
+        """Resolve a path from the file against the file's own folder."""
+        folder = Path(self.file).parent if self.file else Path.cwd()
+        return folder / Path(written).expanduser()
+
+    @property
+    def data_dir(self) -> Path:
+        if self.server.data_dir:
+            return self.path(self.server.data_dir)
+        usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
+        return Path(os.environ.get("XDG_DATA_HOME") or usual).expanduser() / "headstart"

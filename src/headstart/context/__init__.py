@@ -1,0 +1,1 @@
+"""Less in and less out: token counts, history, compression and output caps."""

@@ -1,0 +1,78 @@
+"""The one event model that all three APIs are read into and written from."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from headstart.core.notes.engine import EngineTimings
+from headstart.core.types import Api, Header
+
+StopReason: TypeAlias = Literal["stop", "stop_sequence", "tool_calls", "length", "content_filter", "pause"]
+
+
+class Start(Struct, gc=False):
+    id: str
+    model: str
+
+
+class Text(Struct, gc=False):
+    text: str
+
+
+class Refusal(Struct, gc=False):
+    text: str
+
+
+class Reasoning(Struct, gc=False):
+    text: str
+
+
+class ToolCall(Struct, gc=False):
+    """The opening of a call that the client is to run. `index` counts tool calls from 0."""
+
+    index: int
+    id: str
+    name: str
+
+
+class ToolArguments(Struct, gc=False):
+    index: int
+    text: str
+
+
+class Usage(Struct, gc=False):
+    """Totals so far. `input_tokens` includes cache reads and writes; `output_tokens` includes reasoning."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0  # the part of the writes that is kept, and priced, for an hour
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+class Stop(Struct, gc=False):
+    reason: StopReason
+
+
+Event: TypeAlias = (
+    Start | Text | Refusal | Reasoning | ToolCall | ToolArguments | Usage | Stop | EngineTimings
+)
+
+
+class Batch(Struct):
+    """What one upstream read brought: the bytes as they came, and what they mean."""
+
+    api: Api  # the dialect of `raw`
+    raw: bytes  # complete SSE frames, or a complete JSON answer if `whole`
+    events: list[Event]
+    token: bool = False  # holds a real token, as opposed to headers, pings and role-only frames
+    visible: bool = False  # holds output that a user sees: a token other than reasoning
+    final: bool = False  # holds the API's terminal event; nothing follows
+    whole: bool = False
+    headers: Sequence[Header] = ()  # the provider's own, on an answer's first batch
+
+
+def text_of(batches: Iterable[Batch]) -> str:
+    return "".join(event.text for batch in batches for event in batch.events if isinstance(event, Text))

@@ -1,0 +1,122 @@
+"""One record for each call, and within it one for each attempt. All else is derived from these."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct, field
+
+from headstart.core.events import StopReason, Usage
+from headstart.core.notes.cache import CacheNote, PrefixNote
+from headstart.core.notes.context import CapNote, ContextNote
+from headstart.core.notes.easy import EasyNote
+from headstart.core.notes.engine import EngineTimings
+from headstart.core.notes.retrieval import RetrievalNote
+from headstart.core.notes.routing import RoutingNote
+
+# "cancelled": the client left. "lost": another attempt won the race.
+CallOutcome: TypeAlias = Literal["ok", "error", "cancelled"]
+AttemptOutcome: TypeAlias = Literal["ok", "error", "timeout", "lost", "cancelled"]
+AttemptRole: TypeAlias = Literal["primary", "hedge", "fallback"]
+CacheStatus: TypeAlias = Literal["off", "miss", "hit", "joined", "similar"]
+
+
+class AttemptRecord(Struct, kw_only=True):
+    """One try at one target. `started_ms` counts from the call's arrival; other times count from there."""
+
+    target: str
+    provider: str
+    model: str
+    region: str = ""
+    role: AttemptRole = "primary"
+    outcome: AttemptOutcome = "cancelled"
+    status: int | None = None
+    error: str | None = None
+    stop: StopReason | None = None
+    streamed: bool = False  # if not, the first token's time is that of the whole answer
+
+    started_ms: float = 0.0
+    queue_ms: float = 0.0  # waiting for a slot at the target
+    connect_ms: float = 0.0  # spent opening a connection; 0 on a warm one
+    headers_ms: float | None = None
+    first_token_ms: float | None = None
+    first_visible_ms: float | None = None
+    duration_ms: float = 0.0  # without a first token: "at least this slow"
+    longest_gap_ms: float | None = None
+    tokens_per_second: float | None = None
+
+    usage: Usage = field(default_factory=Usage)
+    estimated: bool = False  # the provider never gave its final usage, so tokens and cost are estimates
+    cost_usd: float | None = None  # None where the price is unknown
+    engine: EngineTimings | None = None
+
+
+class PromptSizes(Struct, gc=False):
+    """Characters in each part of the prompt, as the client sent it."""
+
+    system: int = 0
+    tools: int = 0
+    history: int = 0
+    tool_results: int = 0
+    question: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.system + self.tools + self.history + self.tool_results + self.question
+
+
+class CallRecord(Struct, kw_only=True):
+    """Times count from the call's arrival."""
+
+    id: str
+    time: float  # of arrival, in Unix seconds
+    api: str  # the client's: chat, responses, messages or embeddings
+    route: str  # the route's name, or the target's where the client named one
+    stream: bool = False
+    caller: str = ""  # the gateway key's name
+    session: str | None = None
+    traceparent: str | None = None
+    background: bool = False
+    purpose: str = ""  # why the gateway itself made this call: "summary", "audit", "batch", ...
+    parent: str | None = None
+
+    outcome: CallOutcome = "cancelled"
+    status: int | None = None
+    error: str | None = None
+    stop: StopReason | None = None
+    cache: CacheStatus = "off"
+    target: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    region: str | None = None
+
+    first_token_ms: float | None = None
+    ttft_ms: float | None = None  # to the first visible output
+    total_ms: float = 0.0
+    longest_gap_ms: float | None = None
+    tokens_per_second: float | None = None
+    phases: dict[str, float] = {}  # consecutive spans in milliseconds, which add up to `total_ms`
+    app_phases: dict[str, float] = {}  # what the application says it spent before calling
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None  # of every attempt, losers included
+    loser_cost_usd: float = 0.0
+    cost_estimated: bool = False
+    attempts: list[AttemptRecord] = []
+
+    request_hash: str = ""  # salted, of the whole request less `stream` and session ids
+    prompt_hash: str = ""  # salted, of the prompt alone
+    prefix_hashes: bytes = b""  # see `wire.fingerprint`
+    sizes: PromptSizes = field(default_factory=PromptSizes)
+    prompt_text: str | None = None  # these two only with `store_text`
+    answer_text: str | None = None
+
+    dropped: list[str] = []  # harmless fields and offered tools that the target does not have
+    passed_over: dict[str, str] = {}  # target -> what it could not honour
+    routing: RoutingNote | None = None
+    caching: CacheNote | None = None
+    prefix: PrefixNote | None = None
+    context: ContextNote | None = None
+    cap: CapNote | None = None
+    retrieval: RetrievalNote | None = None
+    easy: EasyNote | None = None

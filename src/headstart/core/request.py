@@ -1,0 +1,73 @@
+"""A request on its way through the gateway, and the call that it belongs to."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from headstart.core.record import CallRecord
+from headstart.core.types import Api, Clock, Header, JsonObject
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """What every version of one request shares: its record, its clock and what levers have found out."""
+
+    record: CallRecord
+    clock: Clock
+    arrived: float
+    deadline: float | None = None  # on `clock`
+    cacheable: bool = True  # cleared by a lever whose work was incomplete
+    raceable: bool = True  # cleared where a second attempt could have side effects
+    reply_headers: list[Header] = field(default_factory=list)
+
+    def elapsed_ms(self) -> float:
+        return (self.clock() - self.arrived) * 1000
+
+    def spent(self, phase: str, since: float) -> None:
+        """Book the time from `since`, a reading of the clock, to a lever's own phase."""
+        phases = self.record.phases
+        phases[phase] = phases.get(phase, 0.0) + (self.clock() - since) * 1000
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """Never changed in place, nor is its body: a lever makes another with `edited`."""
+
+    api: Api
+    body: JsonObject
+    call: Call
+    headers: Mapping[str, str]  # the client's; look names up in lower case
+    stream: bool  # whether the client asked for a stream
+    raw: bytes | None = None  # the client's own bytes, for as long as `body` is what they say
+    needs_stream: bool = False  # a lever must see tokens as they come, whatever the client asked for
+    memo: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def caller(self) -> str:
+        return self.call.record.caller
+
+    @property
+    def background(self) -> bool:
+        return self.call.record.background
+
+    def edited(self, body: JsonObject) -> "Request":
+        return Request(self.api, body, self.call, self.headers, self.stream, None, self.needs_stream)
+
+    def streaming(self) -> "Request":
+        return Request(self.api, self.body, self.call, self.headers, self.stream, self.raw, True, self.memo)
+
+
+def per_request(derive: Callable[[Request], T]) -> Callable[[Request], T]:
+    """Work something out from a request's body once, however many levers and attempts ask for it."""
+
+    @functools.wraps(derive)
+    def remembered(request: Request) -> T:
+        if derive not in request.memo:
+            request.memo[derive] = derive(request)
+        value: T = request.memo[derive]
+        return value
+
+    return remembered

@@ -1,0 +1,58 @@
+"""Background work with an owner, so that none is forgotten and no failure goes unseen."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeAlias
+
+log = logging.getLogger(__name__)
+
+Job: TypeAlias = Callable[[], Awaitable[object]]
+
+
+class Tasks:
+    def __init__(self, leads: Callable[[], bool] = lambda: True) -> None:
+        # Whether this process is, right now, the one among all workers and machines that runs schedules.
+        self.leads = leads
+        self._running: set[asyncio.Task[object]] = set()
+        self._farewells: list[Job] = []
+
+    def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def every(self, seconds: float, job: Job, *, leader_only: bool = False) -> None:
+        """Run `job` after each pause of `seconds`. A failure is logged, and the schedule goes on."""
+
+        async def repeat() -> None:
+            while True:
+                await asyncio.sleep(seconds)
+                if not leader_only or self.leads():
+                    await _logged(job)
+
+        self.spawn(repeat())
+
+    def on_close(self, job: Job) -> None:
+        self._farewells.append(job)
+
+    async def close(self) -> None:
+        running = list(self._running)
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+        while self._farewells:
+            await _logged(self._farewells.pop())
+
+    def _finished(self, task: asyncio.Task[object]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("background work failed", exc_info=error)
+
+
+async def _logged(job: Job) -> None:
+    try:
+        await job()
+    except Exception:
+        log.exception("%s failed", getattr(job, "__qualname__", job))

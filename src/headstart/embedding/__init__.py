@@ -1,0 +1,1 @@
+"""The local embedding model, shared by the levers that compare meanings."""

@@ -1,0 +1,1 @@
+"""Local models: fetch, convert, launch and tune."""

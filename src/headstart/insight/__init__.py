@@ -1,0 +1,1 @@
+"""What the records say: budgets, alerts, advice and exporters."""

@@ -1,0 +1,1 @@
+"""Where records and shared state are kept, and what they cost."""

@@ -1,0 +1,1 @@
+"""Who can be called, and the handler that calls them."""

@@ -1,0 +1,1 @@
+"""Indexes and sources, searched in parallel for a request."""

@@ -1,0 +1,1 @@
+"""Choosing among a route's targets, and racing them."""
