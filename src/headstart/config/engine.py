@@ -1,7 +1,52 @@
-from headstart.config.values import Table
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta
+
+from headstart.config.values import Count, Duration, Table
+
+Backend: TypeAlias = Literal["llamacpp", "vllm", "sglang"]
+Bits: TypeAlias = Literal[16, 8, 4]
+Profile: TypeAlias = Literal["interactive", "throughput"]
+Speculation: TypeAlias = Literal["off", "ngram", "draft"]
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+# Slots and batch size. A small batch lets a new call start, and a cancelled one stop, between steps.
+_CPU_PROFILES: dict[Profile, tuple[int, int]] = {"interactive": (4, 128), "throughput": (8, 2048)}
+_GPU_PROFILES: dict[Profile, tuple[int, int]] = {"interactive": (32, 2048), "throughput": (256, 16384)}
 
 
 class Engine(Table):
     """A local model, served as the target `local/NAME`."""
 
-    model: str
+    model: Annotated[str, Meta(min_length=1)] = DEFAULT_MODEL
+    backend: Backend = "llamacpp"
+    bits: Bits | None = None  # None: 8 where we convert or the GPU has FP8, else as the weights come
+    window: Annotated[int, Meta(ge=256)] = 8192
+    profile: Profile = "interactive"
+    slots: Count | None = None
+    batch_size: Annotated[int, Meta(ge=32)] | None = None
+    threads: Count | None = None
+    flash_attention: bool | None = None
+    prefix_cache: bool = True
+    speculation: Speculation = "off"
+    draft_model: str | None = None
+    draft_tokens: Annotated[int, Meta(ge=1, le=64)] = 8
+    start_timeout: Duration = Duration(600)
+    args: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if (self.speculation == "draft") != (self.draft_model is not None):
+            raise ValueError('speculation = "draft" and draft_model go together; set both or neither')
+
+    @property
+    def slot_count(self) -> int:
+        return self.slots or self._profile[0]
+
+    @property
+    def batch_tokens(self) -> int:
+        return self.batch_size or self._profile[1]
+
+    @property
+    def _profile(self) -> tuple[int, int]:
+        return (_CPU_PROFILES if self.backend == "llamacpp" else _GPU_PROFILES)[self.profile]

@@ -1,0 +1,41 @@
+"""The local models of one configuration. None is fetched or started until it is asked for."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from headstart.config.engine import Engine
+from headstart.config.schema import Config
+from headstart.providers.target import Endpoint
+
+if TYPE_CHECKING:
+    from headstart.engine.supervisor import Supervisor
+
+
+def declared(config: Config) -> dict[str, Engine]:
+    return {"default": Engine(), **config.engines}
+
+
+class Engines:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._settings = declared(config)
+        self._supervisors: dict[str, Supervisor] = {}
+        self.names = tuple(self._settings)
+
+    def max_concurrency(self, name: str) -> int:
+        return self._settings[name].slot_count
+
+    def window(self, name: str) -> int:
+        return self._settings[name].window
+
+    async def endpoint(self, name: str) -> Endpoint:
+        """Where the model answers now. Ask before each call: a restarted engine has a new address."""
+        if name not in self._supervisors:
+            from headstart.engine.supervisor import Supervisor
+
+            self._supervisors[name] = Supervisor(name, self._settings[name], self._config)
+        return await self._supervisors[name].endpoint()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(supervisor.close() for supervisor in self._supervisors.values()))
+        self._supervisors.clear()
