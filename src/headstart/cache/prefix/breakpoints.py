@@ -1,0 +1,91 @@
+"""Anthropic's `cache_control` marks, written in the client's own API for translation to carry over."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from headstart.cache.prefix.cuts import Cut
+from headstart.core.request import Request
+from headstart.core.types import JsonObject
+from headstart.wire.edit import at, with_values
+from headstart.wire.outline import JsonPath, messages_key
+
+LIMIT = 4  # the client's own included
+_MARK = {"cache_control": {"type": "ephemeral"}}
+_SECTIONS = {"tools": 0, "system": 1, "instructions": 1, "messages": 2, "input": 2}
+
+
+def with_breakpoints(request: Request, wanted: Sequence[Cut]) -> Request:
+    """Mark as many of `wanted`, best first, as the client's own marks leave room for."""
+    if "cache_control" in request.body:  # it has asked for the whole prompt to be cached
+        return request
+    own = [mark for key in _SECTIONS for mark in _marks(request.body.get(key), (key,))]
+    # Only after the client's last: its marks may last an hour, and those must come first.
+    last = max(map(_position, own), default=())
+    fitting = [cut for cut in wanted if _after(_position(cut.path), last)][: max(LIMIT - len(own), 0)]
+    # From the end, since splitting a part moves those that follow it.
+    for cut in sorted(fitting, key=lambda cut: -cut.size):
+        request = _marked(request, cut)
+    return request
+
+
+def _marks(value: Any, path: JsonPath) -> Iterator[JsonPath]:
+    if not isinstance(value, list):
+        return
+    for index, item in enumerate(value):
+        if isinstance(item, dict):
+            if item.get("cache_control"):
+                yield (*path, index)
+            for key in ("content", "output", "tool_calls"):
+                yield from _marks(item.get(key), (*path, index, key))
+
+
+def _position(path: JsonPath) -> tuple[int, ...]:
+    """The order in which the model reads, down to a part of a message."""
+    return (_SECTIONS[str(path[0])], *[step for step in path if isinstance(step, int)][:2])
+
+
+def _after(position: tuple[int, ...], mark: tuple[int, ...]) -> bool:
+    return not mark or position[: len(mark)] > mark
+
+
+def _marked(request: Request, cut: Cut) -> Request:
+    path = cut.path
+    if request.api == "messages" and cut.role == "tool" and len(path) > 4:
+        path = path[:4]  # a tool's result is marked as a whole
+    held = at(request.body, path)
+    if isinstance(held, dict):
+        return with_values(request, {path: held | _MARK})
+    if not isinstance(held, str):
+        return request
+    if path[-1] == "text":
+        parts, index = at(request.body, path[:-2]), int(path[-2])
+        split = [*parts[:index], *_split(parts[index], cut.inside), *parts[index + 1 :]]
+        return with_values(request, {path[:-2]: split})
+    content = _split({"type": _text_type(request, cut), "text": held}, cut.inside)
+    if path == ("instructions",):
+        return _with_instructions_as_message(request, content)
+    if path == ("input",):
+        return with_values(request, {path: [{"role": "user", "content": content}]})
+    return with_values(request, {path: content})
+
+
+def _split(part: JsonObject, inside: int | None) -> list[JsonObject]:
+    if inside is None:
+        return [part | _MARK]
+    return [part | {"text": part["text"][:inside]} | _MARK, part | {"text": part["text"][inside:]}]
+
+
+def _text_type(request: Request, cut: Cut) -> str:
+    if request.api != "responses":
+        return "text"
+    return "output_text" if cut.role == "assistant" else "input_text"
+
+
+def _with_instructions_as_message(request: Request, content: list[JsonObject]) -> Request:
+    """`instructions` can only be a string, which has no room for a mark."""
+    key = messages_key(request.api)
+    items = request.body.get(key) or []
+    if not isinstance(items, list):
+        items = [{"role": "user", "content": items}]
+    body = {name: value for name, value in request.body.items() if name != "instructions"}
+    return request.edited(body | {key: [{"role": "system", "content": content}, *items]})

@@ -1,0 +1,60 @@
+"""The places where a cached prefix could end, each with a hash of all that comes before it."""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from headstart.core.request import Request, per_request
+from headstart.wire.outline import JsonPath, Turn, messages_key, outline
+
+STRIDE = 1024  # inside a long text, the least distance between cuts
+MEDIA_CHARS = 4096  # an image or a page counts as this much text
+
+
+class Cut(Struct, gc=False):
+    digest: int  # Python's own hash, so it means nothing outside this process
+    size: int  # characters before it
+    role: str
+    path: JsonPath  # of the tool, part or string that it follows
+    inside: int | None = None  # the character at which that string would be split
+
+
+@per_request
+def cuts(request: Request) -> list[Cut]:
+    prompt = outline(request)
+    found: list[Cut] = []
+    digest, size = hash(prompt.tools), len(prompt.tools)
+    if isinstance(tools := request.body.get("tools"), list) and tools:
+        found.append(Cut(digest, size, "system", ("tools", len(tools) - 1)))
+    for turn in prompt.turns:
+        digest = hash((digest, turn.role, turn.other, msgspec.json.encode(turn.media)))
+        size += len(turn.other) + MEDIA_CHARS * len(turn.media)
+        if part := _last_leading_medium(request, turn):
+            found.append(Cut(digest, size, turn.role, part))
+        for passage in turn.passages:
+            text, start = passage.text, 0
+            for end in _line_ends(text) if turn.role in ("system", "user") else ():
+                digest, start = hash((digest, text[start:end])), end
+                found.append(Cut(digest, size + end, turn.role, passage.path, end))
+            digest, size = hash((digest, text[start:])), size + len(text)
+            if text and not text.isspace():  # providers refuse a mark on blank text
+                found.append(Cut(digest, size, turn.role, passage.path))
+    return found
+
+
+def _line_ends(text: str) -> Iterator[int]:
+    """Line breaks about a stride apart, with something other than white space on both sides."""
+    end, last = len(text) - len(text.lstrip()), len(text.rstrip())
+    while end := text.find("\n", end + STRIDE, last) + 1:
+        yield end
+
+
+def _last_leading_medium(request: Request, turn: Turn) -> JsonPath | None:
+    """The part before the first text of a message such as [document, question]."""
+    if turn.role != "user" or turn.index is None or not turn.media or not turn.passages:
+        return None
+    first = turn.passages[0].path[3]
+    if isinstance(first, int) and first > 0:
+        return (messages_key(request.api), turn.index, "content", first - 1)
+    return None

@@ -1,0 +1,82 @@
+"""Asking one target, in its own way, to cache what repeats."""
+
+import hashlib
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+from headstart.cache.prefix.breakpoints import with_breakpoints
+from headstart.cache.prefix.cuts import Cut, cuts
+from headstart.cache.prefix.savings import Savings
+from headstart.cache.prefix.watch import PrefixWatch, Repeat
+from headstart.core.handler import Answer, AttemptHandler
+from headstart.core.notes.cache import PrefixNote
+from headstart.core.record import AttemptRecord
+from headstart.core.request import Request
+from headstart.providers.target import Target
+from headstart.wire.fingerprint import BYTES_PER_TOKEN, prompt_bytes
+from headstart.wire.outline import outline
+
+USUAL_MIN_TOKENS = 1024
+ENGINE_MIN_TOKENS = 128  # the local engine keeps any prefix; below this there is little to account for
+
+
+class PrefixHints:
+    def __init__(self, inner: AttemptHandler, target: Target, watch: PrefixWatch) -> None:
+        self._inner = inner
+        self._target = target
+        self._watch = watch
+        self._least = shortest_prefix(target)
+        self._savings = Savings(watch.services.prices)
+
+    def __call__(self, request: Request, attempt: AttemptRecord) -> AbstractAsyncContextManager[Answer]:
+        self._watch.calls += not request.background
+        prompt = outline(request)
+        size = len(prompt.tools)
+        for turn in prompt.turns:
+            size += self._least if turn.media else turn.size
+        if size < self._least:
+            return self._inner(request, attempt)
+        return self._hinting(request, attempt)
+
+    @asynccontextmanager
+    async def _hinting(self, request: Request, attempt: AttemptRecord) -> AsyncIterator[Answer]:
+        record = request.call.record
+        note = record.prefix = record.prefix or PrefixNote()
+        repeat = self._watch.see(request)
+        repeated = repeat.seen[-1].size if repeat.seen else 0
+        if (every := cuts(request)) and every[-1].size - repeated >= self._least:
+            self._watch.explain(request, repeated, self._least, note)
+        sent = hinted(request, self._target, repeat, self._watch.services.salt)
+        note.marked |= sent is not request
+        try:
+            async with self._inner(sent, attempt) as answer:
+                yield answer
+        finally:
+            self._savings.book(attempt, note)
+
+
+def shortest_prefix(target: Target) -> int:
+    """In characters: the target caches nothing shorter."""
+    usual = ENGINE_MIN_TOKENS if target.quirks.prefix_hint == "engine" else USUAL_MIN_TOKENS
+    return (target.settings.min_cache_tokens or usual) * BYTES_PER_TOKEN
+
+
+def hinted(request: Request, target: Target, repeat: Repeat, salt: bytes) -> Request:
+    """The request itself where there is nothing to add, as for engines, which keep what they have read."""
+    least, api, hint = shortest_prefix(target), target.api_for(request.api), target.quirks.prefix_hint
+    if not repeat.seen or repeat.seen[-1].size < least or hint == "engine":
+        return request
+    if api == "messages" or (hint == "breakpoints" and api == "chat"):
+        return with_breakpoints(request, [cut for cut in _worth_marking(repeat) if cut.size >= least])
+    if hint == "cache_key" and not request.body.get("prompt_cache_key"):
+        owner = b"" if repeat.declared else request.caller.encode()
+        digest = hashlib.sha256(b"\0".join([salt, owner, prompt_bytes(request)[:least]]))
+        return request.edited(request.body | {"prompt_cache_key": digest.hexdigest()[:32]})
+    return request
+
+
+def _worth_marking(repeat: Repeat) -> list[Cut]:
+    """All that repeats; what is cached already, however far back; and what other conversations share."""
+    cached = [cut for cut in repeat.seen[: repeat.cached] if cut.inside is None]
+    opening = [cut for cut in repeat.seen if cut.role == "system" and cut.inside is None]
+    return list({cut.size: cut for cut in (repeat.seen[-1], *cached[-1:], *opening[-1:])}.values())

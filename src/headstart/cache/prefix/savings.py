@@ -1,0 +1,40 @@
+"""What a provider's cache saved, from the usage that it reported."""
+
+from headstart.core.events import Usage
+from headstart.core.notes.cache import PrefixNote
+from headstart.core.record import AttemptRecord
+from headstart.core.services import Prices
+
+_MEMORY = 200  # attempts
+
+
+class Savings:
+    """For one target. Time saved is read off a running fit of time to first token on uncached tokens."""
+
+    def __init__(self, prices: Prices) -> None:
+        self._prices = prices
+        self._count = 0
+        self._tokens = self._ms = self._variance = self._covariance = 0.0
+
+    def book(self, attempt: AttemptRecord, note: PrefixNote) -> None:
+        usage = attempt.usage
+        if attempt.estimated or attempt.first_token_ms is None:
+            return
+        if attempt.streamed:
+            waited = attempt.first_token_ms - attempt.queue_ms - attempt.connect_ms
+            self._learn(usage.input_tokens - usage.cached_tokens, waited)
+        if self._variance:
+            note.saved_ms = usage.cached_tokens * max(self._covariance / self._variance, 0.0)
+        if usage.cached_tokens or usage.cache_write_tokens:
+            uncached = Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
+            full, paid = self._prices.cost(attempt.target, uncached), self._prices.cost(attempt.target, usage)
+            if full is not None and paid is not None:
+                note.saved_usd += full - paid
+
+    def _learn(self, tokens: int, ms: float) -> None:
+        self._count = min(self._count + 1, _MEMORY)
+        weight, more_tokens, more_ms = 1 / self._count, tokens - self._tokens, ms - self._ms
+        self._tokens += weight * more_tokens
+        self._ms += weight * more_ms
+        self._variance = (1 - weight) * (self._variance + weight * more_tokens * more_tokens)
+        self._covariance = (1 - weight) * (self._covariance + weight * more_tokens * more_ms)
