@@ -1,8 +1,13 @@
 """How a provider's dialect departs from the API that it claims. The catalogue holds the values."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
+
+from headstart.core.types import Api
+
+Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+ToolIds: TypeAlias = Literal["any", "short", "plain", "nine"]
 
 
 class Quirks(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -10,3 +15,28 @@ class Quirks(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     output_is_total_less_input: bool = False  # its output count leaves reasoning out
     always_stream: bool = False  # it notices a cancelled request only while streaming
     prefix_hint: Literal["breakpoints", "cache_key", "engine"] | None = None
+    only_api: Api | None = None  # the model answers on just this one of its provider's APIs
+
+    # Parameters
+    limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None  # in Chat; None: either
+    rejects: frozenset[str] = frozenset()  # standard parameters that it refuses
+    extras: frozenset[str] = frozenset()  # parameters beyond its API's own that it takes
+    only: frozenset[str] | None = None  # it refuses every parameter but these
+    seed_field: str = "seed"
+    max_temperature: float | None = None
+    temperature_or_top_p: bool = False  # it refuses the two together
+    max_stops: int | None = None
+
+    # Messages and tools
+    developer_role: bool | None = None  # whether it knows that role; None: unknown
+    system_first: bool = False  # its chat templates take one system message, at the start
+    prefill: bool = True  # it continues a final assistant message
+    tool_ids: ToolIds = "any"
+    tool_choice: bool = True  # it obeys `tool_choice`
+
+    # Reasoning
+    efforts: tuple[Effort, ...] | None = None  # the levels that it takes; None: unknown
+    thinking: Literal["adaptive", "budget"] = "budget"  # how a Messages model is asked to think
+    thinks_unasked: bool = False  # and must be told not to before a tool can be forced
+    reasoning_field: str | None = None  # where a Chat model wants its earlier reasoning back
+    signs_tool_calls: bool = False  # it wants a thought signature on each turn's first call

@@ -1,0 +1,75 @@
+"""Providers are data: `catalogue.toml` holds each one's address, key, quirks and limits."""
+
+import functools
+import tomllib
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from importlib.resources import files
+from types import MappingProxyType
+
+import msgspec
+from msgspec import Struct
+
+from headstart.config.providers import ModelConfig
+from headstart.core.types import Api
+from headstart.wire.quirks import Quirks
+
+
+class Family(Struct, frozen=True, forbid_unknown_fields=True):
+    """Some fields of `Quirks` and `ModelConfig`, for the models that match."""
+
+    match: tuple[str, ...]
+    quirks: dict[str, object] = {}
+    settings: dict[str, object] = {}
+
+
+class Entry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    base_url: str | None = None
+    base_url_env: str | None = None
+    base_path: str = ""  # what the address in `base_url_env` usually lacks
+    key_env: str | None = None
+    key_header: str = "authorization"
+    apis: tuple[Api, ...] = ("chat",)
+    embeddings: bool = False
+    count_tokens: bool = False
+    bare_names: tuple[str, ...] = ()  # patterns of the models that may be asked for without the provider
+    models: tuple[str, ...] = ()  # well-known ones; any other name is passed on too
+    quirks: dict[str, object] = {}
+    settings: dict[str, object] = {}
+    families: tuple[Family, ...] = ()
+    families_of: str | None = None  # another entry, whose models this provider hosts
+
+    def owns(self, bare_model: str) -> bool:
+        return _matches(bare_model, self.bare_names)
+
+    def base_url_in(self, environ: Mapping[str, str]) -> str | None:
+        """The address that the environment gives, or else the usual one."""
+        if written := environ.get(self.base_url_env or "", "").strip().rstrip("/"):
+            return written.removesuffix(self.base_path) + self.base_path
+        return self.base_url
+
+    def quirks_for(self, model: str) -> Quirks:
+        layers = [self.quirks, *(family.quirks for family in self._families(model))]
+        return msgspec.convert(_merged(layers), Quirks)
+
+    def settings_for(self, model: str) -> ModelConfig:
+        layers = [self.settings, *(family.settings for family in self._families(model))]
+        return msgspec.convert(_merged(layers), ModelConfig)
+
+    def _families(self, model: str) -> list[Family]:
+        families = load_catalogue()[self.families_of].families if self.families_of else self.families
+        return [family for family in families if _matches(model, family.match)]
+
+
+@functools.cache
+def load_catalogue() -> Mapping[str, Entry]:
+    text = files("headstart.providers").joinpath("catalogue.toml").read_text(encoding="utf-8")
+    return MappingProxyType(msgspec.convert(tomllib.loads(text), dict[str, Entry]))
+
+
+def _matches(model: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(model, pattern) for pattern in patterns)
+
+
+def _merged(layers: Iterable[Mapping[str, object]]) -> dict[str, object]:
+    return {key: value for layer in layers for key, value in layer.items()}

@@ -1,0 +1,105 @@
+"""Every kind of tool that a client runs, presented as a plain function, and the way back.
+
+A namespace becomes a prefix of the name. A custom tool, whose input is free text, becomes a function
+with one string parameter, and its grammar joins its description.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from headstart.core.request import Request, per_request
+from headstart.core.types import JsonObject
+
+CUSTOM_PARAMETER = "input"
+
+_DEFAULT_NAMESPACE = "functions"
+_LONGEST_NAME = 64
+_NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+class Origin(Struct, frozen=True, gc=False):
+    """A tool as the client knows it."""
+
+    name: str
+    namespace: str | None = None
+    custom: bool = False
+
+
+def function_name(name: str, namespace: str | None = None) -> str:
+    """A name that every provider takes; the tool's own wherever that will do."""
+    if namespace and namespace != _DEFAULT_NAMESPACE:
+        name = f"{namespace.rstrip('_')}__{name}"
+    if len(name) <= _LONGEST_NAME and not _NOT_IN_NAMES.search(name):
+        return name
+    digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+    return f"{_NOT_IN_NAMES.sub('_', name)[: _LONGEST_NAME - 9]}_{digest}"
+
+
+@per_request
+def tool_origins(request: Request) -> Mapping[str, Origin]:
+    """The client's tools, by the function names that a provider of another API calls them."""
+    origins = [origin for origin, _ in offered_tools(request) if origin]
+    # Prompts mention tools by their short names, and models sometimes call them so.
+    short = {origin.name: origin for origin in origins}
+    return short | {function_name(origin.name, origin.namespace): origin for origin in origins}
+
+
+def offered_tools(request: Request) -> Iterator[tuple[Origin | None, JsonObject]]:
+    """Each definition, wherever the request holds it. A tool that the provider runs has no origin."""
+    groups = [request.body.get("tools")]
+    if request.api == "responses":
+        items = _objects(request.body.get("input"))
+        groups += [item.get("tools") for item in items if item.get("type") == "additional_tools"]
+    for tool in (tool for group in groups for tool in _objects(group)):
+        if tool.get("type") == "namespace":
+            for member in _objects(tool.get("tools")):
+                yield _identified(request, member, str(tool.get("name")))
+        else:
+            yield _identified(request, tool, None)
+
+
+def custom_schema() -> JsonObject:
+    text = {"type": "string", "description": "The tool's whole input, as raw text."}
+    return {
+        "type": "object",
+        "properties": {CUSTOM_PARAMETER: text},
+        "required": [CUSTOM_PARAMETER],
+        "additionalProperties": False,
+    }
+
+
+def custom_arguments(text: str) -> str:
+    return msgspec.json.encode({CUSTOM_PARAMETER: text}).decode()
+
+
+def custom_input(arguments: str) -> str:
+    """The raw text in a finished call's arguments; the arguments themselves if the model did not wrap it."""
+    try:
+        parsed = msgspec.json.decode(arguments)
+    except msgspec.DecodeError:
+        return arguments
+    if isinstance(parsed, dict):
+        only_value = next(iter(parsed.values())) if len(parsed) == 1 else None
+        parsed = parsed.get(CUSTOM_PARAMETER, only_value)
+    return parsed if isinstance(parsed, str) else arguments
+
+
+def _identified(
+    request: Request, tool: JsonObject, namespace: str | None
+) -> tuple[Origin | None, JsonObject]:
+    kind = tool.get("type") or "function"
+    if kind not in ("function", "custom"):
+        return None, tool
+    if request.api == "chat" and isinstance(tool.get(kind), dict):
+        tool = {**tool, **tool[kind]}
+    # Messages calls its ordinary functions "custom".
+    return Origin(str(tool.get("name")), namespace, kind == "custom" and request.api != "messages"), tool
+
+
+def _objects(value: Any) -> list[JsonObject]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
