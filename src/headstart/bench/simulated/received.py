@@ -1,0 +1,88 @@
+"""A request as the simulated provider saw it, and what became of it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from headstart.core.events import Usage
+from headstart.core.types import Api, JsonObject
+
+CHARS_PER_TOKEN = 4
+
+_LIMIT_KEYS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+
+
+class Block(NamedTuple):
+    role: str
+    text: str
+    marked: bool = False  # with a cache breakpoint
+
+
+@dataclass(eq=False)
+class Received:
+    api: Api | Literal["embeddings", "count_tokens"]
+    body: JsonObject
+    headers: Mapping[str, str] = field(default_factory=dict)  # names in lower case
+    raw: bytes = field(default=b"", repr=False)
+    connection: int = 0  # the client's port, which tells connections apart
+    state: Literal["open", "done", "faulted", "closed early"] = "open"
+    arrived: float = 0.0  # these three on the event loop's clock
+    first_token: float | None = None
+    ended: float | None = None
+    usage: Usage = field(default_factory=Usage)  # what would be billed, as far as the answer got
+
+    @property
+    def model(self) -> str:
+        return str(self.body.get("model"))
+
+    @property
+    def stream(self) -> bool:
+        return self.body.get("stream") is True
+
+    @property
+    def output_limit(self) -> int | None:
+        return next((self.body[key] for key in _LIMIT_KEYS if isinstance(self.body.get(key), int)), None)
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """The prompt in the order that a model reads it."""
+        blocks = list(_blocks("tools", self.body.get("tools")))
+        blocks += _blocks("system", self.body.get("system") or self.body.get("instructions"))
+        blocks += _blocks("user", self.body.get("messages") or self.body.get("input"))
+        if blocks and "cache_control" in self.body:
+            blocks[-1] = blocks[-1]._replace(marked=True)
+        return blocks
+
+    @property
+    def prompt(self) -> str:
+        return "\n".join(block.text for block in self.blocks)
+
+    @property
+    def question(self) -> str:
+        """The last thing that the user said."""
+        return next((block.text for block in reversed(self.blocks) if block.role == "user"), "")
+
+    @property
+    def input_tokens(self) -> int:
+        return math.ceil(sum(len(block.text) for block in self.blocks) / CHARS_PER_TOKEN)
+
+
+def _blocks(role: str, content: Any) -> Iterator[Block]:
+    match content:
+        case str():
+            yield Block(role, content)
+        case list():
+            for part in content:
+                yield from _blocks(role, part)
+        case {"role": str(speaker)}:
+            yield from _blocks(speaker, content.get("content"))
+            yield from _blocks(speaker, content.get("tool_calls"))
+        case {"text": str(text)}:
+            yield Block(role, text, "cache_control" in content)
+        case dict():
+            unmarked = {key: value for key, value in content.items() if key != "cache_control"}
+            yield Block(role, msgspec.json.encode(unmarked).decode(), "cache_control" in content)
