@@ -1,0 +1,63 @@
+"""Token counts with no tokenizer to download: an estimate from the text's shape, scaled by what models report."""
+
+import math
+import string
+
+from msgspec import Struct
+
+from headstart.core.request import Request
+from headstart.wire.outline import Turn, outline
+
+CHARS_PER_TOKEN = 4
+TURN_TOKENS = 4  # a chat template's own marks around each message
+MEDIA_TOKENS = 1000  # an image or a file, whose true cost only the provider knows
+
+_KINDS = {
+    b"a": string.ascii_letters.encode(),
+    b"0": string.digits.encode(),
+    b".": string.punctuation.encode() + b"\n",
+    b"2": bytes(range(0xC0, 0xE0)),  # in UTF-8, these open Greek, Cyrillic, Arabic and accented letters
+    b"3": bytes(range(0xE0, 0xF0)),  # Chinese, Japanese, Korean and Indic characters
+    b"4": bytes(range(0xF0, 0x100)),  # emoji
+}
+_KIND_OF = bytes(next((kind[0] for kind, own in _KINDS.items() if byte in own), 32) for byte in range(256))
+_TOKENS_EACH = {b"0": 0.5, b".": 0.7, b"2": 0.5, b"3": 1.0, b"4": 2.0, b"a" * 7: 1.0}
+_WORD_STARTS = (b" a", b".a", b"0a")
+
+
+def text_tokens(text: str) -> int:
+    """Four characters a token, or more where the text is dense in digits, symbols or another script."""
+    kinds = b" " + text.encode(errors="replace").translate(_KIND_OF)
+    words = sum(map(kinds.count, _WORD_STARTS))
+    extras = sum([kinds.count(kind) * tokens for kind, tokens in _TOKENS_EACH.items()])
+    return math.ceil(max(words + extras, len(text) / CHARS_PER_TOKEN))
+
+
+def turn_tokens(turn: Turn) -> int:
+    return TURN_TOKENS + text_tokens(turn.text + turn.other) + MEDIA_TOKENS * len(turn.media)
+
+
+def prompt_tokens(request: Request) -> int:
+    prompt = outline(request)
+    return text_tokens(prompt.tools) + sum(map(turn_tokens, prompt.turns))
+
+
+class Calibration(Struct):
+    """How many of one model's tokens an estimated token is. Long prompts and recent ones weigh most."""
+
+    scale: float = 1.0
+    estimated: float = 50.0  # the start is as if one short prompt had been estimated exactly
+    reported: float = 50.0
+
+    def observe(self, estimated: int, reported: int) -> bool:
+        """Learn from one call's usage, and say whether `scale` moved."""
+        if not estimated / 2 <= reported <= estimated * 6:
+            return False  # no tokenizer is that far off: the provider is counting something else
+        self.estimated = 0.7 * self.estimated + estimated
+        self.reported = 0.7 * self.reported + reported
+        ratio = self.reported / self.estimated
+        # Quick to rise, which keeps the budget; slow to fall, because every move can shift a cut.
+        if 0.9 * self.scale <= ratio <= 1.02 * self.scale:
+            return False
+        self.scale = ratio
+        return True
