@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from headstart.core.notes.engine import EngineTimings
-from headstart.core.types import Api, Header
+from headstart.core.types import Api, Header, JsonObject
 
 StopReason: TypeAlias = Literal["stop", "stop_sequence", "tool_calls", "length", "content_filter", "pause"]
 
@@ -28,12 +28,29 @@ class Reasoning(Struct, gc=False):
     text: str
 
 
+class Signature(Struct):
+    """Closes the reasoning before it, if any: what its vendor must be given back on the next turn."""
+
+    origin: Api
+    native: JsonObject  # `wire.signatures` lists the shapes
+
+
+class Citation(Struct, gc=False):
+    """A web page behind the characters from `start` to `end` of the answer's whole text."""
+
+    url: str
+    title: str
+    start: int
+    end: int
+
+
 class ToolCall(Struct, gc=False):
     """The opening of a call that the client is to run. `index` counts tool calls from 0."""
 
     index: int
     id: str
     name: str
+    freeform: bool = False  # its arguments are any text, where a function's are JSON
 
 
 class ToolArguments(Struct, gc=False):
@@ -54,10 +71,28 @@ class Usage(Struct, gc=False):
 
 class Stop(Struct, gc=False):
     reason: StopReason
+    sequence: str | None = None
+
+
+class NativeOnly(Struct, gc=False):
+    """Output that only its own API can express. A client of another gets a refusal that names it."""
+
+    feature: str
 
 
 Event: TypeAlias = (
-    Start | Text | Refusal | Reasoning | ToolCall | ToolArguments | Usage | Stop | EngineTimings
+    Start
+    | Text
+    | Refusal
+    | Reasoning
+    | Signature
+    | Citation
+    | ToolCall
+    | ToolArguments
+    | Usage
+    | Stop
+    | NativeOnly
+    | EngineTimings
 )
 
 

@@ -1,0 +1,64 @@
+"""Providers' JSON, read as leniently as the official SDKs read it."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from headstart.core.errors import BrokenAnswer
+from headstart.core.types import JsonObject
+from headstart.wire import sse
+
+
+def mended(data: bytes) -> bytes:
+    """Strict JSON from what only Python accepts: NaN, infinities, half characters and a byte order mark."""
+    try:
+        document = json.loads(data.decode("utf-8-sig", "replace"), parse_constant=lambda _: None)
+        return json.dumps(document, ensure_ascii=False, allow_nan=False).encode(errors="replace")
+    except (ValueError, RecursionError) as error:
+        raise BrokenAnswer("The provider sent an answer that is not JSON.") from error
+
+
+def load(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except (ValueError, RecursionError):
+        return json.loads(mended(data))
+
+
+def of_stream(stream: bytes) -> Iterator[JsonObject]:
+    for frame in sse.split(stream):
+        data = sse.data_of(frame)
+        if data.startswith(b"{"):
+            yield load(data)
+
+
+def parse_object(text: str | bytes) -> JsonObject | None:
+    """None unless the text is a complete JSON object."""
+    try:
+        return msgspec.json.decode(text, type=dict)
+    except (ValueError, RecursionError):
+        return None
+
+
+def field(document: Any, *path: str) -> Any:
+    """What is at the path, or None wherever the document has another shape."""
+    for key in path:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def count(document: Any, *path: str) -> int:
+    value = field(document, *path)
+    return int(value) if isinstance(value, int | float) and 0 < value < 2**53 else 0
+
+
+def string(document: Any, *path: str) -> str:
+    value = field(document, *path)
+    return value if isinstance(value, str) else ""
+
+
+def objects(document: Any, *path: str) -> list[JsonObject]:
+    value = field(document, *path)
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

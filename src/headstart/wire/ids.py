@@ -1,0 +1,14 @@
+"""Ids of our own making, marked so that they are known when they come back: no provider has heard of them."""
+
+import secrets
+
+_MARK = "hs0"
+
+
+def new_id(prefix: str) -> str:
+    """`prefix` includes its separator, as in `resp_` or `chatcmpl-`."""
+    return f"{prefix}{_MARK}{secrets.token_hex(12)}"
+
+
+def is_ours(value: object) -> bool:
+    return isinstance(value, str) and value.partition("_")[2].startswith(_MARK)

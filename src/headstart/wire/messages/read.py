@@ -1,0 +1,178 @@
+"""Messages answers into events."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from headstart.core.errors import BrokenAnswer
+from headstart.core.events import Batch, Citation, Signature, Start, Stop, StopReason, Usage
+from headstart.core.types import JsonObject
+from headstart.wire import documents
+from headstart.wire.documents import count, objects, string
+from headstart.wire.errors import late_error
+from headstart.wire.ids import new_id
+from headstart.wire.quirks import Quirks
+from headstart.wire.reader import Reader
+from headstart.wire.sse import DONE
+
+_STOP_REASONS: dict[str, StopReason] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop_sequence",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+    "pause_turn": "pause",
+    "compaction": "pause",
+}
+
+
+class _Delta(Struct, gc=False):
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    partial_json: str | None = None
+    citation: Any = None
+    stop_reason: Any = None
+    stop_sequence: Any = None
+
+
+class _Frame(Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: Any = None
+    message: Any = None
+    usage: Any = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Frame).decode
+
+
+@dataclass(slots=True)
+class _Block:
+    opening: Any
+    start: int  # in the answer's text
+    call: int | None = None
+    pieces: list[str] = field(default_factory=list)  # of its thinking or its arguments
+    signature: str = ""
+    citations: list[Any] = field(default_factory=list)
+
+
+class MessagesReader(Reader):
+    def __init__(self, quirks: Quirks) -> None:
+        super().__init__(quirks)
+        self._blocks: dict[int, _Block] = {}
+        self._usage: JsonObject = {}
+
+    def read_frame(self, data: bytes, batch: Batch) -> None:
+        if data == DONE:
+            return
+        frame = _decode(data)
+        match frame.type:
+            case "content_block_delta" if frame.delta is not None:
+                if frame.delta.text:
+                    self.text(frame.delta.text, batch)
+                else:
+                    self._delta(frame.index, frame.delta, batch)
+            case "content_block_start":
+                self._open(frame.index, frame.content_block, batch)
+            case "content_block_stop":
+                self._close(frame.index, batch)
+            case "message_start":
+                self._start(frame.message, batch)
+            case "message_delta":
+                delta = frame.delta or _Delta()
+                self._stop(delta.stop_reason, delta.stop_sequence, batch)
+                self._count(frame.usage, batch)
+            case "message_stop":
+                batch.final = True
+            case _ if frame.type == "error" or frame.error:
+                raise late_error("messages", documents.load(data))
+
+    def read_whole(self, body: bytes, batch: Batch) -> None:
+        message = msgspec.json.decode(body, type=dict)
+        if message.get("error"):
+            raise late_error("messages", message)
+        if not isinstance(message.get("content"), list):
+            raise BrokenAnswer("The provider's answer has no content.")
+        self._start(message, batch)
+
+    def _start(self, message: Any, batch: Batch) -> None:
+        batch.events.append(Start(string(message, "id"), string(message, "model")))
+        for index, block in enumerate(objects(message, "content")):
+            self._open(index, block, batch)
+            self._close(index, batch)
+        self._stop(string(message, "stop_reason"), string(message, "stop_sequence"), batch)
+        self._count(documents.field(message, "usage"), batch)
+
+    def _open(self, index: int, opening: Any, batch: Batch) -> None:
+        block = self._blocks[index] = _Block(opening, self.characters)
+        match string(opening, "type"):
+            case "text":
+                block.citations += objects(opening, "citations")
+                self.text(string(opening, "text"), batch)
+            case "thinking":
+                said = _Delta(thinking=string(opening, "thinking"), signature=string(opening, "signature"))
+                self._delta(index, said, batch)
+            case "redacted_thinking":
+                batch.events.append(Signature("messages", opening))
+                batch.token = True
+            case "tool_use":
+                call_id = string(opening, "id") or new_id("toolu_")
+                block.call = self.tool_call(call_id, string(opening, "name"), batch)
+            case _:  # the work of a tool that the provider runs itself
+                batch.token = batch.visible = True
+
+    def _delta(self, index: int, delta: _Delta, batch: Batch) -> None:
+        block = self._blocks.get(index) or self._blocks.setdefault(index, _Block(None, self.characters))
+        if delta.partial_json and block.call is not None:
+            block.pieces.append(delta.partial_json)
+            self.arguments(block.call, delta.partial_json, batch)
+        if delta.thinking:
+            block.pieces.append(delta.thinking)
+            self.reasoning(delta.thinking, batch)
+        if delta.signature:
+            block.signature += delta.signature
+        if delta.citation:
+            block.citations.append(delta.citation)
+        if delta.signature or delta.citation or delta.partial_json:
+            batch.token = True
+
+    def _close(self, index: int, batch: Batch) -> None:
+        block = self._blocks.pop(index, None)
+        if block is None:
+            return
+        if block.call is not None and not block.pieces:
+            given = documents.field(block.opening, "input") or {}
+            self.arguments(block.call, msgspec.json.encode(given).decode(), batch)
+        if block.signature:
+            signed = {"type": "thinking", "thinking": "".join(block.pieces), "signature": block.signature}
+            batch.events.append(Signature("messages", signed))
+        for source in block.citations:
+            if url := string(source, "url"):
+                batch.events.append(Citation(url, string(source, "title"), block.start, self.characters))
+
+    def _stop(self, written: Any, sequence: Any, batch: Batch) -> None:
+        if reason := _STOP_REASONS.get(str(written)):
+            reason = "tool_calls" if reason == "stop" and self.calls else reason
+            batch.events.append(Stop(reason, str(sequence) if sequence else None))
+
+    def _count(self, reported: Any, batch: Batch) -> None:
+        if not isinstance(reported, dict):
+            return
+        usage = self._usage = self._usage | {key: n for key, n in reported.items() if n is not None}
+        read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+        batch.events.append(
+            Usage(
+                input_tokens=count(usage, "input_tokens") + read + written,
+                cached_tokens=read,
+                cache_write_tokens=written,
+                cache_write_1h_tokens=count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
+                output_tokens=count(usage, "output_tokens"),
+                reasoning_tokens=count(usage, "output_tokens_details", "thinking_tokens"),
+            )
+        )

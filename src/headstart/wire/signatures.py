@@ -1,0 +1,39 @@
+"""Signed reasoning on its way to a client of another API, and back.
+
+The vendor's own document travels whole, tagged with its origin, in the field that the client's API keeps
+for opaque reasoning, so the gateway stores nothing:
+
+    Messages client    `signature` of a `thinking` block
+    Responses client   `encrypted_content` of a `reasoning` item
+    Chat client        `data` of a `reasoning.encrypted` entry in the message's `reasoning_details`
+
+`Signature.native` is, by origin:
+
+    messages    a whole `thinking` or `redacted_thinking` block
+    responses   a whole `reasoning` item
+    chat        `{"reasoning_details": [...]}` for the message (OpenRouter), or
+                `{"tool_call_id": ..., "extra_content": {...}}` for that tool call (Gemini)
+"""
+
+import msgspec
+
+from headstart.core.errors import BadRequest
+from headstart.core.events import Signature
+
+_PREFIX = "headstart.v1:"
+
+
+def wrap(signature: Signature) -> str:
+    return _PREFIX + msgspec.json.encode(signature).decode()
+
+
+def unwrap(value: object) -> Signature | None:
+    """None for anything that is not of our wrapping, such as a vendor's own signature."""
+    if not isinstance(value, str) or not value.startswith(_PREFIX):
+        return None
+    try:
+        return msgspec.json.decode(value.removeprefix(_PREFIX), type=Signature)
+    except (ValueError, RecursionError) as error:
+        raise BadRequest(
+            "A reasoning signature in the history has been altered. Send it back unchanged, or leave it out."
+        ) from error

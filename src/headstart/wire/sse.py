@@ -1,0 +1,71 @@
+"""Server-sent events: cutting a byte stream into frames without changing a byte, and writing frames."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from headstart.core.errors import BrokenAnswer
+
+MAX_FRAME_BYTES = 16 * 2**20
+DONE = b"[DONE]"
+
+# A line's end and then an empty line. "\n\r" at the very end waits for the "\n" that belongs to it.
+_BLANK_LINE = re.compile(rb"\n\n|\n\r\n|\r\r\n?|\n\r(?=.)", re.DOTALL)
+_LONGEST_BLANK_LINE = 3
+_BOM = b"\xef\xbb\xbf"
+_LF, _CR = b"\n\r"
+
+
+class Framer:
+    """Each frame keeps its blank line, so the frames joined are the stream. The cost is linear."""
+
+    __slots__ = ("unfinished",)
+
+    def __init__(self) -> None:
+        self.unfinished = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        if self.unfinished or _CR in data or len(data) > MAX_FRAME_BYTES:
+            return self._feed_any(data)
+        pieces = data.split(b"\n\n")
+        if rest := pieces.pop():
+            self.unfinished += rest
+        elif len(pieces) == 1:
+            return [data]
+        return [piece + b"\n\n" for piece in pieces]
+
+    def _feed_any(self, data: bytes) -> list[bytes]:
+        buffer, frames, start = self.unfinished, [], 0
+        unsearched = max(len(buffer) - _LONGEST_BLANK_LINE, 0)
+        buffer += data
+        for end in [blank.end() for blank in _BLANK_LINE.finditer(buffer, unsearched)]:
+            frames.append(bytes(buffer[start:end]))
+            start = end
+        del buffer[:start]
+        if max(map(len, (buffer, *frames))) > MAX_FRAME_BYTES:
+            raise BrokenAnswer(f"The provider sent a stream event of more than {MAX_FRAME_BYTES >> 20} MB.")
+        return frames
+
+
+def split(stream: bytes) -> Iterator[bytes]:
+    """The frames of bytes that have all arrived."""
+    framer = Framer()
+    yield from framer.feed(stream)
+    if framer.unfinished:
+        yield bytes(framer.unfinished)
+
+
+def data_of(frame: bytes) -> bytes:
+    """Empty for a frame without data, such as a comment."""
+    before, _, data = frame.partition(b"data:")
+    data = data.rstrip()
+    if (not before or before[-1] == _LF) and _LF not in data and _CR not in data:
+        return data.lstrip()
+    lines = frame.removeprefix(_BOM).splitlines()
+    return b"\n".join([line[5:] for line in lines if line.startswith(b"data:")]).strip()
+
+
+def frame(document: object, event: str | None = None) -> bytes:
+    data = b"data: %b\n\n" % msgspec.json.encode(document)
+    return b"event: %b\n%b" % (event.encode(), data) if event else data
