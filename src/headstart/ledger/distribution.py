@@ -1,0 +1,49 @@
+"""Reading percentiles out of sketches. Apart from `sketch` so that recording does not load numpy."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headstart.ledger.sketch import LARGEST, Sketch, bucket_of, value_of
+
+_BUCKETS = bucket_of(LARGEST) + 1
+_ROUNDING = 1e-9
+
+
+class Distribution:
+    def __init__(self, sketch: Sketch) -> None:
+        pairs = np.frombuffer(sketch, "<u2")
+        self.counts: NDArray[np.float64] = np.bincount(pairs[::2], pairs[1::2], _BUCKETS).astype(float)
+        self._up_to = self.counts.cumsum()
+        self.count = int(self._up_to[-1])
+
+    def quantile(self, share: float) -> float | None:
+        """The smallest value that at least this share of the values do not exceed."""
+        if not self.count:
+            return None
+        rank = max(1, math.ceil(share * self.count - _ROUNDING))
+        return value_of(int(self._up_to.searchsorted(rank)))
+
+    def above(self, limit: float) -> int:
+        return self.count - int(self._up_to[bucket_of(limit)])
+
+    def below(self, limit: float) -> int:
+        bucket = bucket_of(limit)
+        return int(self._up_to[bucket] - self.counts[bucket])
+
+
+def censored_quantile(seen: Distribution, cut_short: Distribution, share: float) -> tuple[float, bool] | None:
+    """Kaplan and Meier's quantile of waits, of which some were given up and so are "at least this long".
+
+    The flag says that too many were given up to tell, and that the value is only a lower bound.
+    """
+    ended = seen.counts + cut_short.counts
+    if not ended.any():
+        return None
+    still_waiting = ended[::-1].cumsum()[::-1]
+    survival = np.cumprod(1 - seen.counts / np.maximum(still_waiting, 1))
+    reached = np.flatnonzero(survival <= 1 - share + _ROUNDING)
+    if reached.size:
+        return value_of(int(reached[0])), False
+    return value_of(int(np.flatnonzero(ended)[-1])), True

@@ -1,0 +1,62 @@
+"""Summaries by time, route, target and region: what reports read in place of the calls."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TypeVar
+
+from msgspec import Struct
+
+from headstart.config.schema import Route
+from headstart.core.record import CallRecord
+from headstart.ledger.summary import Summary
+from headstart.ledger.tally import Tally
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+MAX_LABEL = 200
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Rollup(Struct, gc=False):
+    start: int  # of its minute or hour, in Unix seconds
+    route: str
+    target: str  # empty for calls that reached none
+    region: str
+    summary: Summary
+
+
+def roll_up(calls: Iterable[CallRecord], routes: Mapping[str, Route]) -> list[Rollup]:
+    tallies: dict[tuple[int, str, str, str], Tally] = {}
+
+    def tally(call: CallRecord, target: str, region: str) -> Tally:
+        key = (int(call.time // MINUTE), call.route, target, region)
+        if key not in tallies:
+            tallies[key] = Tally(routes[call.route].budget if call.route in routes else None)
+        return tallies[key]
+
+    for call in calls:
+        answered = tally(call, call.target or "", call.region or "")
+        answered.add_call(call)
+        for attempt in call.attempts:
+            tried = answered if attempt.target == call.target else tally(call, attempt.target, attempt.region)
+            tried.add_attempt(attempt, call)
+    return [
+        Rollup(minute * MINUTE, label(route), label(target), label(region), each.summary())
+        for (minute, route, target, region), each in tallies.items()
+    ]
+
+
+def grouped(rollups: Iterable[Rollup], key: Callable[[Rollup], K]) -> dict[K, list[Summary]]:
+    groups: defaultdict[K, list[Summary]] = defaultdict(list)
+    for rollup in rollups:
+        groups[key(rollup)].append(rollup.summary)
+    return groups
+
+
+def floor(time: float, width: int) -> int:
+    return int(time // width) * width
+
+
+def label(name: str) -> str:
+    """A client's text, made fit for an indexed column."""
+    return name[:MAX_LABEL].replace("\0", "\ufffd")

@@ -1,0 +1,44 @@
+"""Writing, finding and expiring the records of calls."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import Connection, select
+
+from headstart.core.record import CallRecord
+from headstart.ledger.page import Page, decode_call
+from headstart.ledger.rollup import label
+from headstart.ledger.sql.engine import insert_new, take_turns
+from headstart.ledger.sql.tables.calls import calls, rollups
+
+EXPIRED_AT_ONCE = 2000  # so that new records never wait long behind the deletion of old ones
+
+
+def write(connection: Connection, page: Page) -> None:
+    """Safe to repeat, as it must be when a connection is lost before its commit is confirmed."""
+    if insert_new(connection, calls, page.calls):
+        connection.execute(rollups.insert(), page.rollups)
+
+
+def newest(
+    connection: Connection, *, limit: int, route: str | None, since: float | None, before: float | None
+) -> Iterator[CallRecord]:
+    query = select(calls.c.record).order_by(calls.c.time.desc()).limit(limit)
+    if route is not None:
+        query = query.where(calls.c.route == label(route))
+    if since is not None:
+        query = query.where(calls.c.time >= since)
+    if before is not None:
+        query = query.where(calls.c.time < before)
+    return map(decode_call, connection.scalars(query))
+
+
+def find(connection: Connection, call_id: str) -> CallRecord | None:
+    document = connection.scalar(select(calls.c.record).where(calls.c.id == label(call_id)))
+    return None if document is None else decode_call(document)
+
+
+def expire(connection: Connection, before: float) -> bool:
+    """Delete some of the calls that are too old, and say whether more may be left."""
+    take_turns(connection, "expire")
+    oldest = select(calls.c.id).where(calls.c.time < before).limit(EXPIRED_AT_ONCE)
+    return connection.execute(calls.delete().where(calls.c.id.in_(oldest))).rowcount == EXPIRED_AT_ONCE

@@ -1,0 +1,109 @@
+"""Connecting, and all that differs between SQLite and PostgreSQL."""
+
+import fcntl
+import sqlite3
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, func, make_url, select
+
+from headstart.ledger.sql.schema import bring_up_to_date
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
+
+FAILURES = (exc.DBAPIError, exc.TimeoutError, exc.ArgumentError, OSError)
+
+# So that a server which has silently gone is noticed in seconds. The URL's own options win.
+_POSTGRES_OPTIONS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
+
+
+def open_engine(url: str | None, file: Path) -> Engine:
+    """Connect to `url`, or else to the SQLite `file`, with the schema up to date."""
+    address = make_url(url) if url else URL.create("sqlite", database=str(file))
+    if address.get_backend_name() != "sqlite":
+        return _migrated(_postgres(address))
+    file = Path(address.database or file)
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # SQLite does not wait its turn to switch a new file to WAL, so workers that start together queue here.
+    with file.with_suffix(".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return _migrated(_sqlite(address))
+
+
+@contextmanager
+def transaction(engine: Engine, *, writes: bool) -> Iterator[Connection]:
+    with engine.begin() as connection:
+        if writes and engine.name == "sqlite":
+            # Take the write lock now: a transaction that has already read cannot wait for it.
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        yield connection
+
+
+def take_turns(connection: Connection, name: str) -> None:
+    """Wait for other writers' transactions of this name to end. On SQLite, writers always do."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"headstart.{name}".encode()))))
+
+
+def upsert(connection: Connection, table: Table) -> "sqlite.Insert | postgresql.Insert":
+    """An INSERT that has the `on_conflict_*` methods."""
+    if connection.dialect.name == "sqlite":
+        from sqlalchemy.dialects import sqlite
+
+        return sqlite.insert(table)
+    from sqlalchemy.dialects import postgresql
+
+    return postgresql.insert(table)
+
+
+def insert_new(connection: Connection, table: Table, rows: Sequence[dict[str, Any]]) -> bool:
+    """Insert the rows whose keys are not there yet, and say whether there were any."""
+    statement = upsert(connection, table).on_conflict_do_nothing()
+    return connection.execute(statement, rows, execution_options={"preserve_rowcount": True}).rowcount > 0
+
+
+def is_callers_fault(error: Exception) -> bool:
+    return isinstance(error, exc.IntegrityError | exc.DataError)
+
+
+def cause(error: Exception) -> str:
+    """The driver's own words, without the statement and its values."""
+    return " ".join(str(getattr(error, "orig", error)).split())
+
+
+def _migrated(engine: Engine) -> Engine:
+    try:
+        with transaction(engine, writes=True) as connection:
+            take_turns(connection, "schema")
+            bring_up_to_date(connection)
+    except BaseException:
+        engine.dispose()
+        raise
+    return engine
+
+
+def _postgres(address: URL) -> Engine:
+    if address.get_backend_name() not in ("postgres", "postgresql"):
+        raise exc.ArgumentError("write a URL that starts with postgresql://")
+    address = address.set(drivername="postgresql+psycopg", query={**_POSTGRES_OPTIONS, **address.query})
+    return create_engine(address, pool_pre_ping=True, hide_parameters=True)
+
+
+def _sqlite(address: URL) -> Engine:
+    engine = create_engine(address, connect_args={"timeout": 5}, hide_parameters=True)
+    # Many rows a statement: sqlite3 hands the GIL back and forth for each statement that it runs.
+    engine.dialect.use_insertmanyvalues_wo_returning = True
+    engine.dialect.insertmanyvalues_page_size = 64
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.isolation_level = None  # `transaction` says when one begins
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute(f"PRAGMA journal_size_limit = {64 << 20}")
+
+    return engine
