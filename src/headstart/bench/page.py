@@ -1,0 +1,125 @@
+"""Self-contained HTML reports: no scripts, nothing fetched, and every string escaped on its way in.
+
+page("Results", [paragraph("..."), table(header, rows), bars("TTFT", {"a": 120}, "ms")])
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from typing import NewType
+
+Html = NewType("Html", str)
+Point = tuple[float, float]
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers, on light and on dark.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999")
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 520, 280, 58, 500, 12, 236
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
+body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
+figure { display: inline-block; vertical-align: top; width: min(100%, 33rem); margin: 1rem 2rem 1rem 0 }
+figcaption { font-weight: 600 }
+svg { width: 100%; font-size: 12px; fill: currentColor }
+.grid { stroke: #8884 }
+.key { margin-right: 1rem; font-size: 13px; overflow-wrap: anywhere }
+.wide { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .35rem .7rem; border-bottom: 1px solid #8884; text-align: right; white-space: pre }
+th:first-child, td:first-child { text-align: left }
+"""
+
+
+def page(title: str, parts: Iterable[Html]) -> str:
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>{''.join(parts)}</html>"
+    )
+
+
+def heading(text: str) -> Html:
+    return Html(f"<h2>{escape(text)}</h2>")
+
+
+def paragraph(text: str) -> Html:
+    return Html(f"<p>{escape(text)}</p>")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    body = "".join(line("td", row) for row in rows)
+    return Html(f'<div class="wide"><table>{line("th", header)}{body}</table></div>')
+
+
+def bars(title: str, values: Mapping[str, float], unit: str = "") -> Html:
+    longest, marks = max(values.values(), default=0) or 1, []
+    for index, (label, value) in enumerate(values.items()):
+        y, length = 40 * index, (_WIDTH - 110) * value / longest
+        marks += [
+            _label(0, y + 15, label, "start"),
+            f'<rect y="{y + 20}" width="{length:.1f}" height="16" rx="2" fill="{_colour(index)}"/>',
+            _label(length + 6, y + 32, f"{_short(value)} {unit}", "start"),
+        ]
+    return _figure(title, marks, 40 * len(values))
+
+
+def lines(title: str, series: Mapping[str, Sequence[Point]], x: str, y: str, *, joined: bool = True) -> Html:
+    """Both axes start at zero. With `joined` off it is a scatter plot."""
+    points = [point for points in series.values() for point in points]
+    x_ticks, y_ticks = (_ticks(max((point[axis] for point in points), default=0)) for axis in (0, 1))
+
+    def place(point: Point) -> Point:
+        across, up = point[0] / x_ticks[-1], point[1] / y_ticks[-1]
+        return round(_LEFT + (_RIGHT - _LEFT) * across, 1), round(_BOTTOM - (_BOTTOM - _TOP) * up, 1)
+
+    marks = [_label(place((tick, 0))[0], _BOTTOM + 16, _short(tick)) for tick in x_ticks]
+    for tick in y_ticks:
+        level = place((0, tick))[1]
+        marks.append(f'<path class="grid" d="M{_LEFT} {level}H{_RIGHT}"/>')
+        marks.append(_label(_LEFT - 6, level + 4, _short(tick), "end"))
+    marks.append(_label((_LEFT + _RIGHT) / 2, _HEIGHT - 8, x))
+    marks.append(f'<g transform="rotate(-90)">{_label(-(_TOP + _BOTTOM) / 2, 12, y)}</g>')
+    for index, values in enumerate(series.values()):
+        marks.append(_series([place(point) for point in values], _colour(index), joined))
+    keys = (
+        f'<span class="key"><b style="color:{_colour(i)}">●</b> {escape(n)}</span>'
+        for i, n in enumerate(series)
+    )
+    return _figure(title, marks, _HEIGHT, " ".join(keys))
+
+
+def _series(points: Sequence[Point], colour: str, joined: bool) -> str:
+    path = " ".join(f"{x},{y}" for x, y in points)
+    line = f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2"/>' if joined else ""
+    if joined and len(points) > 20:
+        return line
+    return line + "".join(f'<circle cx="{x}" cy="{y}" r="3.5" fill="{colour}"/>' for x, y in points)
+
+
+def _figure(title: str, marks: Iterable[str], height: int, keys: str = "") -> Html:
+    svg = (
+        f'<svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="{escape(title)}">{"".join(marks)}</svg>'
+    )
+    return Html(f"<figure><figcaption>{escape(title)}</figcaption>{svg}{keys}</figure>")
+
+
+def _label(x: float, y: float, text: str, anchor: str = "middle") -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(text)}</text>'
+
+
+def _ticks(highest: float) -> list[float]:
+    """From zero to `highest` or just beyond, in at most five round steps."""
+    highest = highest or 1
+    power = 10 ** math.floor(math.log10(highest / 5))
+    step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor * 5 >= highest)
+    return [step * index for index in range(math.ceil(highest / step) + 1)]
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _colour(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]
