@@ -1,8 +1,6 @@
 """Answers in and out: any provider's bytes into batches, and any batches into the client's bytes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -10,18 +8,15 @@ from msgspec.structs import replace
 from headstart.core.errors import BrokenAnswer, CallError, Refused
 from headstart.core.events import Batch, NativeOnly, Start, Usage
 from headstart.core.request import Request
-from headstart.core.types import Api, JsonObject
+from headstart.core.types import Api
 from headstart.wire import documents, sse
-from headstart.wire.chat import whole as chat
-from headstart.wire.chat.read import ChatReader
+from headstart.wire.chat.whole import without_usage_chunk
+from headstart.wire.codecs import CODECS
 from headstart.wire.errors import error_body, error_document, late_error, read_error
 from headstart.wire.ids import new_id
-from headstart.wire.messages import whole as messages
-from headstart.wire.messages.read import MessagesReader
 from headstart.wire.quirks import Quirks
-from headstart.wire.reader import Reader
-from headstart.wire.responses import whole as responses
-from headstart.wire.responses.read import ResponsesReader
+from headstart.wire.responses import interrupt
+from headstart.wire.writer import Writer
 
 __all__ = [
     "AnswerReader",
@@ -33,20 +28,6 @@ __all__ = [
     "whole_answer",
     "with_fresh_id",
 ]
-
-
-class _Codec(NamedTuple):
-    reader: Callable[[Quirks], Reader]
-    assemble: Callable[[Iterable[JsonObject]], JsonObject]
-    replay: Callable[[JsonObject], Iterator[bytes]]
-    id_prefix: str
-
-
-_CODECS: Mapping[Api, _Codec] = {
-    "chat": _Codec(ChatReader, chat.assemble, chat.replay, "chatcmpl-"),
-    "messages": _Codec(MessagesReader, messages.assemble, messages.replay, "msg_"),
-    "responses": _Codec(ResponsesReader, responses.assemble, responses.replay, "resp_"),
-}
 
 
 class AnswerReader:
@@ -63,7 +44,7 @@ class AnswerReader:
         self._api = api
         self._ended = False
         self._framer = sse.Framer()
-        self._read = _CODECS[api].reader(quirks).read_frame
+        self._read = CODECS[api].reader(quirks).read_frame
 
     def feed(self, data: bytes) -> Batch | None:
         frames = self._framer.feed(data)
@@ -74,7 +55,9 @@ class AnswerReader:
         if self._ended or not self._framer.unfinished:
             return None
         batch = self._batch([bytes(self._framer.unfinished)])
-        if not isinstance(self.failure, Refused):
+        if isinstance(self.failure, Refused):
+            self.failure.frame += b"\n\n"  # or the client's SDK would not see it
+        else:
             self.failure = None
         return batch if batch and batch.final else None
 
@@ -122,7 +105,7 @@ def _read_odd(read: Callable[[bytes, Batch], None], data: bytes, batch: Batch) -
 
 def read_whole(api: Api, quirks: Quirks, body: bytes) -> Batch:
     batch = Batch(api, body, [], final=True, whole=True)
-    read = _CODECS[api].reader(quirks).read_whole
+    read = CODECS[api].reader(quirks).read_whole
     try:
         read(body, batch)
     except (ValueError, RecursionError):
@@ -132,14 +115,13 @@ def read_whole(api: Api, quirks: Quirks, body: bytes) -> Batch:
 
 def assemble(batches: Sequence[Batch]) -> Batch:
     """A complete stream as the whole answer that its provider would have given."""
+    _check_complete(batches)
     first = batches[0]
     if first.whole:
         return first
-    if not batches[-1].final:
-        raise BrokenAnswer("The provider's stream ended before the answer was complete.")
     return Batch(
         first.api,
-        _assembled(first.api, b"".join([batch.raw for batch in batches])),
+        CODECS[first.api].as_whole(b"".join([batch.raw for batch in batches])),
         [event for batch in batches for event in batch.events],
         token=any(batch.token for batch in batches),
         visible=any(batch.visible for batch in batches),
@@ -149,53 +131,63 @@ def assemble(batches: Sequence[Batch]) -> Batch:
     )
 
 
-def _assembled(api: Api, stream: bytes) -> bytes:
-    with _expecting_shape():
-        return msgspec.json.encode(_CODECS[api].assemble(documents.of_stream(stream)))
-
-
-@contextmanager
-def _expecting_shape() -> Iterator[None]:
-    """A relay lets any JSON through, but an answer can change its form only if it has its API's shape."""
-    try:
-        yield
-    except (LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise BrokenAnswer("The provider's answer does not have the shape of its API.") from error
-
-
 def with_fresh_id(batch: Batch) -> Batch:
-    fresh = new_id(_CODECS[batch.api].id_prefix)
+    fresh = new_id(CODECS[batch.api].id_prefix)
     events = [Start(fresh, event.model) if isinstance(event, Start) else event for event in batch.events]
     return replace(batch, raw=msgspec.json.encode(documents.load(batch.raw) | {"id": fresh}), events=events)
 
 
 class StreamWriter:
+    """The client's stream. `write` raises a `CallError` for output that the client's API cannot express."""
+
+    __slots__ = ("_api", "_hides_usage", "_latest", "_opening", "_request", "_translator")
+
     def __init__(self, request: Request) -> None:
-        self._api = request.api
-        self._hide = request.api == "chat" and not documents.field(
-            request.body, "stream_options", "include_usage"
-        )
+        self._request, self._api = request, request.api
+        asked = documents.field(request.body, "stream_options", "include_usage")
+        self._hides_usage = request.api == "chat" and not asked
+        self._translator: Writer | None = None
+        self._opening = self._latest = b""  # the first and the last events written
 
     def write(self, batch: Batch) -> bytes:
-        raw = b"".join(_CODECS[batch.api].replay(documents.load(batch.raw))) if batch.whole else batch.raw
-        if self._hide and Usage in map(type, batch.events):
-            return b"".join(
-                f
-                for f in sse.split(raw)
-                if not any(d.get("usage") and not d.get("choices") for d in documents.of_stream(f))
-            )
-        return raw
+        """May be empty: not every frame has a counterpart."""
+        if batch.api == self._api:
+            frames = CODECS[self._api].as_stream(batch.raw) if batch.whole else batch.raw
+        else:
+            self._translator = self._translator or CODECS[self._api].writer(self._request)
+            frames = self._translator.write(batch)
+        if self._hides_usage:
+            if batch.final or Usage in map(type, batch.events):
+                return without_usage_chunk(frames)
+        elif self._api == "responses" and b"data:" in frames:
+            self._opening, self._latest = self._opening or frames, frames
+        return frames
 
     def fail(self, error: CallError) -> bytes:
+        """The event that ends a stream in an error, in the form that makes the client's SDK raise."""
         if isinstance(error, Refused) and error.api == self._api and error.frame:
             return error.frame
-        return sse.frame(
-            {"type": "error"} | error_document(self._api, error), None if self._api == "chat" else "error"
-        )
+        document = error_document(self._api, error)
+        if self._api == "responses":
+            return interrupt.failure(document["error"], self._opening, self._latest)
+        return sse.frame(document, "error" if self._api == "messages" else None)
 
     def ping(self) -> bytes:
-        return b": ping\n\n"
+        if self._api == "messages":
+            return sse.frame({"type": "ping"}, "ping")
+        # Codex's idle timer ignores comments, but the SDK takes no event before `response.created`.
+        return interrupt.keepalive(self._latest) if self._latest else b": ping\n\n"
 
 
 def whole_answer(request: Request, batches: Sequence[Batch]) -> bytes:
-    return assemble(batches).raw
+    _check_complete(batches)
+    if batches[0].api == request.api:
+        return assemble(batches).raw
+    codec = CODECS[request.api]
+    events = [event for batch in batches for event in batch.events]
+    return codec.as_whole(codec.writer(request).write(Batch(batches[0].api, b"", events, final=True)))
+
+
+def _check_complete(batches: Sequence[Batch]) -> None:
+    if not batches or not batches[-1].final:
+        raise BrokenAnswer("The provider's stream ended before the answer was complete.")

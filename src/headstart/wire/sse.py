@@ -9,6 +9,7 @@ from headstart.core.errors import BrokenAnswer
 
 MAX_FRAME_BYTES = 16 * 2**20
 DONE = b"[DONE]"
+GAP = msgspec.Raw(b"\0")  # stands for a value to come; JSON never has this byte
 
 # A line's end and then an empty line. "\n\r" at the very end waits for the "\n" that belongs to it.
 _BLANK_LINE = re.compile(rb"\n\n|\n\r\n|\r\r\n?|\n\r(?=.)", re.DOTALL)
@@ -69,3 +70,9 @@ def data_of(frame: bytes) -> bytes:
 def frame(document: object, event: str | None = None) -> bytes:
     data = b"data: %b\n\n" % msgspec.json.encode(document)
     return b"event: %b\n%b" % (event.encode(), data) if event else data
+
+
+def around_gap(template: bytes) -> tuple[bytes, bytes]:
+    """Deltas are nearly all of a stream, so what they share is encoded once and joined around each."""
+    before, _, after = template.partition(bytes(GAP))
+    return before, after

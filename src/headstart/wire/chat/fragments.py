@@ -44,7 +44,7 @@ class CallNumbers:
 
 
 def merged(pieces: Iterable[JsonObject]) -> JsonObject:
-    """One object from its pieces: streamed text is joined, lists are chained, and else the last value stands."""
+    """Streamed text is joined, lists are chained, and otherwise the last value stands."""
     values: dict[str, list[Any]] = defaultdict(list)
     for piece in pieces:
         for key, value in piece.items():

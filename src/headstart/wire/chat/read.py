@@ -117,7 +117,7 @@ class ChatReader(Reader):
             raise BrokenAnswer("The provider's answer has no choices.")
         for choice in chunk.choices:
             choice.delta = choice.message
-            for index, call in enumerate(choice.message and choice.message.tool_calls or ()):
+            for index, call in enumerate((choice.message or _Delta()).tool_calls or ()):
                 call.index = index
         self._chunk(chunk, batch)
         self._end(batch)

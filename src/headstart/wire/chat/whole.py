@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from headstart.core.types import JsonObject
-from headstart.wire import sse
+from headstart.wire import documents, sse
 from headstart.wire.chat.fragments import CallNumbers, merged, merged_details
 from headstart.wire.documents import objects, string
 from headstart.wire.ids import new_id
@@ -73,3 +73,13 @@ def replay(answer: JsonObject) -> Iterator[bytes]:
     if usage := answer.get("usage"):
         yield sse.frame(head | {"choices": [], "usage": usage})
     yield DONE_FRAME
+
+
+def without_usage_chunk(stream: bytes) -> bytes:
+    return b"".join([frame for frame in sse.split(stream) if not _is_usage_chunk(frame)])
+
+
+def _is_usage_chunk(frame: bytes) -> bool:
+    if b'"usage"' not in frame or b'"delta"' in frame:
+        return False
+    return any(chunk.get("usage") and not chunk.get("choices") for chunk in documents.of_stream(frame))

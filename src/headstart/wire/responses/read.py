@@ -132,7 +132,8 @@ class ResponsesReader(Reader):
             if item.call is None:
                 item = self._open(document, batch)
             if item.call is not None and not item.streamed:
-                self.arguments(item.call, string(document, _CALL_INPUTS[kind]), batch)
+                nothing = "{}" if kind == "function_call" and document.get("status") != "incomplete" else ""
+                self.arguments(item.call, string(document, _CALL_INPUTS[kind]) or nothing, batch)
 
     def _message(self, item: _Item, document: Any, batch: Batch) -> None:
         offset = item.start

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from headstart.core.errors import BrokenAnswer
 from headstart.core.types import JsonObject
 from headstart.wire.documents import objects, string
 from headstart.wire.ids import new_id
@@ -42,6 +43,8 @@ def text_part(text: str) -> JsonObject:
 
 
 def replay(response: JsonObject) -> Iterator[bytes]:
+    if response.get("status") in ("queued", "in_progress"):
+        raise BrokenAnswer("The provider answered a streaming request with an unfinished response.")
     frames = Frames()
     yield frames.begin(response)
     for item in objects(response, "output"):

@@ -1,0 +1,96 @@
+"""Events into a Chat stream."""
+
+import time
+
+import msgspec
+
+from headstart.core.events import Citation, Signature, StopReason, ToolCall, Usage
+from headstart.core.request import Request
+from headstart.core.types import JsonObject
+from headstart.wire import signatures, sse
+from headstart.wire.chat.whole import DONE_FRAME
+from headstart.wire.ids import new_id
+from headstart.wire.tools import Origin
+from headstart.wire.writer import Block, Writer
+
+_FIELDS: dict[Block, str] = {"text": "content", "refusal": "refusal", "reasoning": "reasoning_content"}
+_FINISH_REASONS: dict[StopReason, str] = {"stop_sequence": "stop"}  # the others have Chat's names
+
+_encode = msgspec.json.Encoder().encode
+
+
+class ChatWriter(Writer):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._head: JsonObject = {}
+        self._around_delta = (b"", b"")
+        self._signatures = 0
+        self._annotations: list[JsonObject] = []
+
+    def begin(self) -> bytes:
+        self._head = {
+            "id": new_id("chatcmpl-"),
+            "object": "chat.completion.chunk",
+            "created": int(time.time()),
+            "model": self.model,
+        }
+        return self._chunk({"role": "assistant", "content": ""})
+
+    def open(self, block: Block) -> bytes:
+        self._around_delta = sse.around_gap(self._chunk({_FIELDS[block]: sse.GAP}))
+        return b""
+
+    def open_call(self, call: ToolCall, tool: Origin) -> bytes:
+        kind, key = ("custom", "input") if tool.custom else ("function", "arguments")
+        fragment = {"index": call.index, kind: {key: sse.GAP}}
+        self._around_delta = sse.around_gap(self._chunk({"tool_calls": [fragment]}))
+        opening = {"index": call.index, "id": call.id, "type": kind, kind: {"name": tool.name, key: ""}}
+        return self._chunk({"tool_calls": [opening]})
+
+    def delta(self, text: str) -> bytes:
+        return _encode(text).join(self._around_delta)
+
+    def sign(self, signature: Signature) -> bytes:
+        detail = {
+            "type": "reasoning.encrypted",
+            "data": signatures.wrap(signature),
+            "index": self._signatures,
+        }
+        self._signatures += 1
+        return self._chunk({"reasoning_details": [detail]})
+
+    def cite(self, citation: Citation) -> bytes:
+        source = {"url": citation.url, "title": citation.title}
+        span = {"start_index": citation.start, "end_index": citation.end}
+        self._annotations.append({"type": "url_citation", "url_citation": source | span})
+        return b""
+
+    def close(self, text: str) -> bytes:
+        return b""
+
+    def end(self) -> bytes:
+        # Annotations leave together: the SDK cannot add to a list whose entries have no `index`.
+        frames = self._chunk({"annotations": self._annotations}) if self._annotations else b""
+        if self.stop:
+            frames += self._chunk({}, _FINISH_REASONS.get(self.stop.reason, self.stop.reason))
+        if self.usage:
+            frames += sse.frame(self._head | {"choices": [], "usage": _usage(self.usage)})
+        return frames + DONE_FRAME
+
+    def _chunk(self, delta: JsonObject, finish_reason: str | None = None) -> bytes:
+        return sse.frame(
+            self._head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+        )
+
+
+def _usage(usage: Usage) -> JsonObject:
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+        "prompt_tokens_details": {
+            "cached_tokens": usage.cached_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+        },
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }

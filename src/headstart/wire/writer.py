@@ -1,0 +1,163 @@
+"""What the three APIs' writers have in common: events become a series of blocks, one open at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Literal, TypeAlias, assert_never
+
+from headstart.core.errors import Unsupported
+from headstart.core.events import (
+    Batch,
+    Citation,
+    Event,
+    NativeOnly,
+    Reasoning,
+    Refusal,
+    Signature,
+    Start,
+    Stop,
+    Text,
+    ToolArguments,
+    ToolCall,
+    Usage,
+)
+from headstart.core.notes.engine import EngineTimings
+from headstart.core.request import Request
+from headstart.wire.freeform import Unwrapper
+from headstart.wire.ordering import CallOrder
+from headstart.wire.tools import Origin, tool_origins
+
+Block: TypeAlias = Literal["text", "refusal", "reasoning", "call"]
+
+
+class Writer(ABC):
+    """Writes one answer, from a provider of another API, as a stream. Every method returns its frames."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.model = str(request.body.get("model", ""))
+        self.usage: Usage | None = None
+        self.stop: Stop | None = None  # written last, so that a stream that breaks has no finish reason
+        self.block: Block | None = None
+        self.pieces: list[str] = []  # of the open block
+        self._begun = False
+        self._order: CallOrder | None = None
+        self._unwrapper: Unwrapper | None = None
+        self._wants_json = False
+
+    @abstractmethod
+    def begin(self) -> bytes: ...
+
+    @abstractmethod
+    def open(self, block: Block) -> bytes: ...
+
+    @abstractmethod
+    def open_call(self, call: ToolCall, tool: Origin) -> bytes: ...
+
+    @abstractmethod
+    def delta(self, text: str) -> bytes: ...
+
+    @abstractmethod
+    def sign(self, signature: Signature) -> bytes:
+        """Sign the open reasoning block, which is closed next."""
+
+    @abstractmethod
+    def cite(self, citation: Citation) -> bytes: ...
+
+    @abstractmethod
+    def close(self, text: str) -> bytes:
+        """Close the open block, whose deltas came to `text`."""
+
+    @abstractmethod
+    def end(self) -> bytes: ...
+
+    def write(self, batch: Batch) -> bytes:
+        events: Iterable[Event] = batch.events
+        if len(batch.events) == 1 and self.block == "text" and not (self._order or batch.final):
+            event = batch.events[0]
+            if type(event) is Text:  # nearly every batch
+                self.pieces.append(event.text)
+                return self.delta(event.text)
+        if self._order is None and ToolCall in map(type, events):
+            self._order = CallOrder()
+        frames = [self._event(event) for event in (self._order.feed(events) if self._order else events)]
+        if batch.final:
+            frames += map(self._event, self._order.flush() if self._order else ())
+            frames += (self._begin(), self._close(), self.end())
+        return b"".join(frames)
+
+    def _event(self, event: Event) -> bytes:
+        match event:
+            case Text():
+                return self._say("text", event.text)
+            case Reasoning():
+                return self._say("reasoning", event.text)
+            case ToolArguments():
+                return self._add(self._unwrapper.feed(event.text) if self._unwrapper else event.text)
+            case Refusal():
+                return self._say("refusal", event.text)
+            case ToolCall():
+                return self._call(event)
+            case Signature():
+                return self._say("reasoning", "") + self.sign(event) + self._close()
+            case Citation():
+                return self._say("text", "") + self.cite(event)
+            case Start():
+                self.model = event.model or self.model
+                return self._begin()
+            case Usage():
+                self.usage = event
+            case Stop(reason="pause"):
+                raise self.cannot_express("a turn that the provider paused (`pause_turn`)")
+            case Stop():
+                self.stop = event
+            case NativeOnly():
+                raise self.cannot_express(event.feature)
+            case EngineTimings():
+                pass
+            case _:
+                assert_never(event)
+        return b""
+
+    def cannot_express(self, feature: str) -> Unsupported:
+        return Unsupported(
+            f"The answer holds {feature}, which the {self.request.api.title()} API cannot express. "
+            "Call this model through its provider's own API."
+        )
+
+    def _begin(self) -> bytes:
+        begun, self._begun = self._begun, True
+        return b"" if begun else self.begin()
+
+    def _say(self, block: Block, text: str) -> bytes:
+        if self.block == block:
+            return self._add(text)
+        frames = self._begin() + self._close()
+        self.block = block
+        return frames + self.open(block) + self._add(text)
+
+    def _call(self, call: ToolCall) -> bytes:
+        frames = self._begin() + self._close()
+        tool = tool_origins(self.request).get(call.name) or Origin(call.name, custom=call.freeform)
+        self.block, self._wants_json = "call", not tool.custom
+        self._unwrapper = Unwrapper() if tool.custom and not call.freeform else None
+        return frames + self.open_call(call, tool)
+
+    def _add(self, text: str) -> bytes:
+        if not text:
+            return b""
+        self.pieces.append(text)
+        return self.delta(text)
+
+    def _close(self) -> bytes:
+        if self.block is None:
+            return b""
+        frames = self._add(self._unwrapper.finish()) if self._unwrapper else b""
+        if self._wants_json and not self.pieces and not self.cut_short:
+            frames += self._add("{}")
+        frames += self.close("".join(self.pieces))
+        self.block, self.pieces, self._unwrapper, self._wants_json = None, [], None, False
+        return frames
+
+    @property
+    def cut_short(self) -> bool:
+        return self.stop is not None and self.stop.reason in ("length", "content_filter")
