@@ -25,8 +25,8 @@ class Engines:
     def max_concurrency(self, name: str) -> int:
         return self._settings[name].slot_count
 
-    def window(self, name: str) -> int:
-        return self._settings[name].window
+    def window(self, name: str) -> int | None:
+        return self._settings[name].window_tokens
 
     async def endpoint(self, name: str) -> Endpoint:
         """Where the model answers now. Ask before each call: a restarted engine has a new address."""

@@ -1,0 +1,82 @@
+"""A child process that cannot outlive this one, however this one ends."""
+
+import asyncio
+import os
+import signal
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from subprocess import DEVNULL, PIPE, Popen
+from typing import IO
+
+from headstart.engine.errors import EngineFailed
+
+POLL_SECONDS = 0.05
+
+# The guard leads a process group and waits on a pipe that only we hold. When we end, even by kill -9,
+# the kernel closes the pipe, and the guard kills its group: the child and whatever the child started.
+_GUARD = ("/bin/sh", "-c", "read _; kill -s KILL 0")
+
+
+class Child:
+    def __init__(self, process: Popen[bytes], guard: Popen[bytes]) -> None:
+        self._process, self._guard = process, guard
+        self.pid = process.pid
+
+    @property
+    def alive(self) -> bool:
+        """A child that has lost its guard counts as dead, so that it is replaced."""
+        return self._process.poll() is None and self._guard.poll() is None
+
+    @property
+    def succeeded(self) -> bool:
+        return self._process.poll() == 0
+
+    @property
+    def fate(self) -> str:
+        status = self._process.poll() or self._guard.poll() or 0
+        return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+
+    async def ended(self) -> None:
+        while self.alive:  # noqa: ASYNC110
+            await asyncio.sleep(POLL_SECONDS)
+
+
+@asynccontextmanager
+async def tethered(
+    command: Sequence[str],
+    *,
+    stdout: IO[bytes],
+    stderr: IO[bytes] | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> AsyncIterator[Child]:
+    processes = _spawn(command, stdout, stderr, {**os.environ, **(environment or {})})
+    try:
+        yield Child(*processes)
+    finally:
+        _kill_group(processes[1])
+        await asyncio.to_thread(_reap, *processes)
+
+
+def _spawn(
+    command: Sequence[str], stdout: IO[bytes], stderr: IO[bytes] | None, environment: Mapping[str, str]
+) -> tuple[Popen[bytes], Popen[bytes]]:
+    # Not asyncio's subprocesses: uvloop's copy this whole process first, and cannot join a group.
+    guard = Popen(_GUARD, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0)
+    try:
+        process = Popen(
+            command, stdin=DEVNULL, stdout=stdout, stderr=stderr, env=environment, process_group=guard.pid
+        )
+    except OSError as error:
+        guard.communicate()
+        raise EngineFailed(f"could not run {command[0]}: {error.strerror}") from error
+    return process, guard
+
+
+def _kill_group(guard: Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # all gone already; macOS says the latter
+        os.killpg(guard.pid, signal.SIGKILL)
+
+
+def _reap(*processes: Popen[bytes]) -> None:
+    for process in processes:
+        process.communicate()

@@ -1,0 +1,1 @@
+"""Launching vLLM or SGLang."""

@@ -1,0 +1,41 @@
+"""What this machine has to offer an engine."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+_FP8_CAPABILITY = (8, 9)  # Ada, Hopper and later
+
+
+def cores() -> int:
+    """The physical cores that this process may use, within its container's quota."""
+    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if _words("/sys/devices/system/cpu/smt/active") == ["1"]:
+        count //= 2
+    match _words("/sys/fs/cgroup/cpu.max"):
+        case [quota, period] if quota.isdigit():
+            count = min(count, int(quota) // int(period))
+    return max(1, count)
+
+
+def default_threads() -> int:
+    """Leave the gateway a core: the engine's threads all wait for whichever of them is interrupted."""
+    return max(1, cores() - 1)
+
+
+def gpus_have_fp8() -> bool:
+    if (program := shutil.which("nvidia-smi")) is None:
+        return False
+    query = [program, "--query-gpu=compute_cap", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    found = [line.partition(".") for line in answer.stdout.split()] if answer.returncode == 0 else []
+    return bool(found) and all(
+        major.isdigit() and (int(major), int(minor)) >= _FP8_CAPABILITY for major, _, minor in found
+    )
+
+
+def _words(path: str) -> list[str]:
+    file = Path(path)
+    return file.read_text().split() if file.exists() else []

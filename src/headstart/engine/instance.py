@@ -1,0 +1,97 @@
+"""One running engine: started on loopback behind a random key, and stopped on leaving."""
+
+import asyncio
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from headstart.core.errors import BrokenAnswer, ConnectFailed
+from headstart.core.types import JsonObject
+from headstart.engine.child import POLL_SECONDS, Child, tethered
+from headstart.engine.errors import EngineFailed
+from headstart.engine.launch import Launch
+from headstart.providers.target import Endpoint
+from headstart.providers.transport import Response, Transport
+
+T = TypeVar("T")
+
+HOST = "127.0.0.1"
+_TAIL_BYTES, _TAIL_LINES = 4096, 8
+
+
+class Instance:
+    def __init__(self, child: Child, port: int, key: str, log: Path, transport: Transport) -> None:
+        self.child, self.log = child, log
+        self.endpoint = Endpoint(f"http://{HOST}:{port}/v1", key)
+        self._origin, self._key, self._transport = f"http://{HOST}:{port}", key, transport
+
+    async def send(self, path: str, body: JsonObject | None = None) -> Response:
+        """A GET, or with a body a POST. Anything but a 200 is a failure."""
+        method, content = ("GET", b"") if body is None else ("POST", msgspec.json.encode(body))
+        headers = [("authorization", f"Bearer {self._key}"), ("content-type", "application/json")]
+        response = await self._transport.send(method, self._origin + path, headers, content, fresh=True)
+        if response.status != 200:
+            said = (await response.read_all()).decode(errors="replace")
+            raise EngineFailed(f"the engine answered {response.status} to {path}: {said[:500]}")
+        return response
+
+    async def ask(self, path: str, body: JsonObject | None, answer: type[T]) -> T:
+        response = await self.send(path, body)
+        try:
+            return msgspec.json.decode(await response.read_all(), type=answer)
+        finally:
+            response.close()
+
+    async def last_words(self) -> str:
+        tail = await asyncio.to_thread(_tail, self.log)
+        return f"Its log ({self.log}) ends:\n{tail.replace(self._key, '[key]')}"
+
+    async def wait_until_ready(self) -> None:
+        while self.child.alive:
+            with suppress(ConnectFailed, BrokenAnswer, EngineFailed):  # not listening yet, or still loading
+                await (await self.send("/health")).read_all()
+                return
+            await asyncio.sleep(POLL_SECONDS)
+        raise EngineFailed(f"the engine {self.child.fate} while starting. {await self.last_words()}")
+
+
+@asynccontextmanager
+async def started(launch: Launch, log: Path, patience: float) -> AsyncIterator[Instance]:
+    port, key, transport = _free_port(), secrets.token_hex(24), Transport()
+    command = [*launch.command, "--host", HOST, "--port", str(port)]
+    with await asyncio.to_thread(log.open, "ab") as output:
+        async with tethered(
+            command, stdout=output, stderr=output, environment={launch.key_variable: key}
+        ) as child:
+            instance = Instance(child, port, key, log, transport)
+            try:
+                await _ready(instance, patience)
+                yield instance
+            finally:
+                await transport.close()
+
+
+async def _ready(instance: Instance, patience: float) -> None:
+    try:
+        await asyncio.wait_for(instance.wait_until_ready(), patience)
+    except TimeoutError:
+        raise EngineFailed(
+            f"the engine was not ready after {patience:g}s; raise start_timeout. {await instance.last_words()}"
+        ) from None
+
+
+def _free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _tail(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return "\n".join(file.read().decode(errors="replace").splitlines()[-_TAIL_LINES:])

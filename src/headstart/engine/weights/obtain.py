@@ -1,0 +1,43 @@
+"""Getting a model's file without burdening the gateway.
+
+Fetching and converting happen in a child: it can be stopped at any moment, and takes its memory with it.
+"""
+
+import asyncio
+import sys
+import tempfile
+from pathlib import Path
+
+from headstart.config.engine import Bits
+from headstart.engine.child import tethered
+from headstart.engine.errors import EngineFailed
+from headstart.engine.weights.source import DEFAULT_BITS, Source
+
+
+async def obtain(source: Source, bits: Bits | None) -> Path:
+    if source.kind == "file" and bits is None:
+        return Path(source.name)
+    cached = await asyncio.to_thread(source.cached, bits)
+    if not cached.exists():
+        await _prepare(source, bits or DEFAULT_BITS)
+    # llama.cpp finds the other parts of a split model beside the first, so it needs the real name.
+    return cached.readlink() if cached.is_symlink() else cached
+
+
+async def _prepare(source: Source, bits: Bits) -> None:
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "headstart.engine.weights.prepare",
+        source.kind,
+        source.name,
+        str(bits),
+    ]
+    with tempfile.TemporaryFile() as complaint:
+        async with tethered(command, stdout=complaint) as child:
+            await child.ended()
+            if not child.succeeded:
+                complaint.seek(0)
+                cause = complaint.read().decode(errors="replace").strip() or f"its preparation {child.fate}"
+                raise EngineFailed(f"{source.name}: {cause}")

@@ -1,0 +1,57 @@
+"""Where a model comes from, and where its finished file is kept."""
+
+import hashlib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from headstart.config.engine import Bits
+from headstart.config.schema import Config
+from headstart.engine.errors import EngineFailed
+
+DEFAULT_BITS: Bits = 8
+_LAYOUT = "models-v1"  # raise it when the converter's output changes
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(/.+\.gguf)?", re.IGNORECASE)
+
+
+class Source(Struct, frozen=True):
+    kind: Literal["file", "folder", "hub"]
+    name: str  # an absolute path, `owner/repository` or `owner/repository/file.gguf`
+
+    def cached(self, bits: Bits | None) -> Path:
+        """The finished file, or a link to it. It exists only once it is whole."""
+        label = re.sub(r"[^\w.-]", "-", Path(self.name).name)
+        origin = self.name if self.kind == "hub" else identity(Path(self.name))
+        digest = hashlib.sha256(origin.encode()).hexdigest()[:12]
+        return _cache_folder() / f"{label}-{digest}" / f"{bits or DEFAULT_BITS}-bit.gguf"
+
+
+def find_source(model: str, config: Config) -> Source:
+    path = config.path(model)
+    if path.is_dir():
+        return Source("folder", str(path))
+    if path.is_file():
+        return (
+            Source("folder", str(path.parent)) if path.suffix == ".safetensors" else Source("file", str(path))
+        )
+    if _HUB_NAME.fullmatch(model) and not (model.count("/") == 1 and model.lower().endswith(".gguf")):
+        return Source("hub", model)
+    raise EngineFailed(
+        f"model {model!r}: there is no {path}; name a GGUF file, a folder of safetensors, "
+        'or a hub repository as "owner/name"'
+    )
+
+
+def identity(path: Path) -> str:
+    """Changes when the file, or a file in the folder, does."""
+    files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+    return repr([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+
+
+def _cache_folder() -> Path:
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return Path(os.environ.get("XDG_CACHE_HOME") or usual).expanduser().absolute() / "headstart" / _LAYOUT
