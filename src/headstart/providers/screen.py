@@ -2,18 +2,91 @@
 
 from collections.abc import Sequence
 
+from headstart.core.errors import Unsupported
 from headstart.core.handler import Answer
 from headstart.core.request import Request
 from headstart.core.services import Services
+from headstart.providers.owners import Owners, WatchedAnswer
 from headstart.providers.target import Target
+from headstart.wire.ids import is_ours
+from headstart.wire.requests import fit
+from headstart.wire.ties import Tie, tie_of
+from headstart.wire.tools import may_have_side_effects
 
 
 class Screen:
     def __init__(self, services: Services) -> None:
-        self._services = services
+        self._owners = Owners(services)
 
     async def suitable(self, request: Request, targets: Sequence[Target]) -> Sequence[Target]:
+        """Those left, in their order. The call's record says why each of the others was passed over."""
+        if _is_relayed(request, targets[0]):
+            return targets
+        if tie := tie_of(request):
+            targets = _keep_to_owner(request, targets, tie, await self._owners.of(tie.key))
+        targets = _best_able(request, targets)
+        if may_have_side_effects(request) and any(t.api_for(request.api) == request.api for t in targets):
+            request.call.raceable = False
         return targets
 
     def watch(self, request: Request, target: Target, answer: Answer) -> Answer:
-        return answer
+        """The winner's answer, from which to learn the conversations that must return to it."""
+        api = target.api_for(request.api)
+        stored = api == request.api == "responses" and request.body.get("store") is not False
+        may_loop = "tools" in request.body or request.api == "responses"
+        if request.call.record.route == target.name or not (stored or may_loop):
+            return answer
+        return WatchedAnswer(answer, self._owners, target.name, api, stored)
+
+
+def _is_relayed(request: Request, target: Target) -> bool:
+    return request.call.record.route == target.name and target.api_for(request.api) == request.api
+
+
+def _keep_to_owner(
+    request: Request, targets: Sequence[Target], tie: Tie, owner: str | None
+) -> Sequence[Target]:
+    if is_ours(tie.key) and tie.stored:
+        raise Unsupported(
+            f"{tie.feature} names an answer that was translated or cached, which no provider holds: {tie.mend}"
+        )
+    kept = [target for target in targets if target.api_for(request.api) == tie.api]
+    if owner:
+        same_provider = [target for target in kept if target.provider.name == owner.partition("/")[0]]
+        kept = [target for target in kept if target.name == owner] or same_provider
+    elif tie.stored:
+        kept = [target for target in kept if target.provider is kept[0].provider]
+    if not tie.binding and not (owner and kept):
+        return targets
+    home = owner or f"a provider of the {tie.api.title()} API"
+    reason = f"{tie.feature} ties this conversation to {home}"
+    request.call.record.passed_over |= {target.name: reason for target in targets if target not in kept}
+    if not kept:
+        raise Unsupported(f"{reason}: choose a model or route that reaches it, or {tie.mend}")
+    return kept
+
+
+def _best_able(request: Request, targets: Sequence[Target]) -> Sequence[Target]:
+    """The targets that can do all that is asked; failing those, the ones that can do all that is needed."""
+    whole: list[Target] = []
+    partial: list[Target] = []
+    reasons: dict[str, str] = {}
+    for target in targets:
+        try:
+            missed = fit(request, target.api_for(request.api), target.quirks, target.settings).missed
+        except Unsupported as error:
+            reasons[target.name] = error.message
+        else:
+            (partial if missed else whole).append(target)
+            if missed:
+                reasons[target.name] = f"it lacks {', '.join(dict.fromkeys(missed))}"
+    if not reasons:
+        return targets
+    kept = whole or partial
+    for target in kept:
+        reasons.pop(target.name, None)
+    request.call.record.passed_over |= reasons
+    if not kept:
+        listed = "; ".join(f"{name}: {reason}" for name, reason in reasons.items())
+        raise Unsupported(f"no target can honour this request. {listed}")
+    return kept

@@ -30,13 +30,16 @@ class Quirks(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # Messages and tools
     developer_role: bool | None = None  # whether it knows that role; None: unknown
     system_first: bool = False  # its chat templates take one system message, at the start
+    strict_messages: bool = False  # it refuses fields of a message that it does not know
+    reply_after_tools: bool = False  # it refuses a user's message straight after a tool's
     prefill: bool = True  # it continues a final assistant message
     tool_ids: ToolIds = "any"
     tool_choice: bool = True  # it obeys `tool_choice`
+    closed_schemas: bool = False  # an output schema's objects must forbid further properties
 
     # Reasoning
     efforts: tuple[Effort, ...] | None = None  # the levels that it takes; None: unknown
-    thinking: Literal["adaptive", "budget"] = "budget"  # how a Messages model is asked to think
+    thinking: tuple[Literal["enabled", "adaptive"], ...] = ("enabled", "adaptive")  # its modes; best first
     thinks_unasked: bool = False  # and must be told not to before a tool can be forced
     reasoning_field: str | None = None  # where a Chat model wants its earlier reasoning back
     signs_tool_calls: bool = False  # it wants a thought signature on each turn's first call

@@ -1,15 +1,51 @@
-"""A client's request as the bytes that one target is sent."""
+"""A client's request as the bytes that one target is sent.
+
+another API:   decode -> conversation -> encode -> adjust
+the same API:                                      adjust; whatever that leaves alone keeps its bytes
+"""
 
 import msgspec
 from msgspec import Struct
 
 from headstart.config.providers import ModelConfig
-from headstart.core.errors import Unsupported
-from headstart.core.request import Request
+from headstart.core.request import Request, per_request
 from headstart.core.types import Api, Header, JsonObject
+from headstart.wire import abilities, adjusting
+from headstart.wire.chat import adjust as chat_adjust
+from headstart.wire.chat import decode as chat_decode
+from headstart.wire.chat import encode as chat_encode
+from headstart.wire.conversation import Conversation
+from headstart.wire.draft import Draft
 from headstart.wire.headers import upstream_headers
+from headstart.wire.messages import adjust as messages_adjust
+from headstart.wire.messages import decode as messages_decode
+from headstart.wire.messages import encode as messages_encode
 from headstart.wire.quirks import Quirks
+from headstart.wire.responses import adjust as responses_adjust
+from headstart.wire.responses import decode as responses_decode
+from headstart.wire.responses import encode as responses_encode
 
+_DECODE = {
+    "chat": chat_decode.decode,
+    "responses": responses_decode.decode,
+    "messages": messages_decode.decode,
+}
+_ENCODE = {
+    "chat": chat_encode.encode,
+    "responses": responses_encode.encode,
+    "messages": messages_encode.encode,
+}
+_ADJUST = {
+    "chat": chat_adjust.adjust,
+    "responses": responses_adjust.adjust,
+    "messages": messages_adjust.adjust,
+}
+_UNWRAP = {
+    "chat": chat_adjust.drop_wrapped_reasoning,
+    "responses": responses_adjust.drop_wrapped_reasoning,
+    "messages": messages_adjust.drop_wrapped_reasoning,
+}
+_LEAST_ROOM = 1024  # for output; the prompt's size is too rough a figure to lower a limit below this
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -30,12 +66,63 @@ def encode(
     verbatim: bool = False,
 ) -> Outgoing:
     """`verbatim`: the client named this very target, so in its own API the provider alone is the judge."""
-    if target_api != request.api:
-        raise Unsupported(f"a {request.api} request cannot be sent to a {target_api} provider")
-    body: JsonObject = _top_level(request.raw) if request.raw else dict(request.body)
+    if verbatim and target_api == request.api:
+        draft = Draft(dict(request.body), quirks, settings)
+        _UNWRAP[target_api](draft)  # what the gateway itself put in an earlier answer
+    else:
+        draft = fit(request, target_api, quirks, settings)
+    body = {"model": model, **draft.body} if draft.translated_from else _with_own_bytes(request, draft.body)
     body["model"] = model
-    if stream != bool(request.body.get("stream")):
+    if stream != bool(draft.body.get("stream")):
         body["stream"] = stream
     if stream and target_api == "chat" and quirks.ask_for_usage:
-        body["stream_options"] = {**(request.body.get("stream_options") or {}), "include_usage": True}
-    return Outgoing(msgspec.json.encode(body), upstream_headers(request, target_api), [])
+        options = draft.body.get("stream_options") or {}
+        if isinstance(options, dict) and not options.get("include_usage"):
+            body["stream_options"] = {**options, "include_usage": True}
+    dropped = list(dict.fromkeys(draft.dropped))
+    return Outgoing(msgspec.json.encode(body), upstream_headers(request, target_api), dropped)
+
+
+def fit(request: Request, api: Api, quirks: Quirks, settings: ModelConfig) -> Draft:
+    """The request as this target can take it, or `Unsupported`. Worked out once: do not change it."""
+    key = (api, id(quirks), id(settings))  # the draft keeps both alive
+    draft: Draft | None = request.memo.get(key)
+    if draft is None:
+        draft = request.memo[key] = _fit(request, api, quirks, settings)
+    return draft
+
+
+@per_request
+def conversation_of(request: Request) -> Conversation:
+    return _DECODE[request.api](request)
+
+
+def _fit(request: Request, api: Api, quirks: Quirks, settings: ModelConfig) -> Draft:
+    if settings.abilities is not None:
+        abilities.check_abilities(request, settings.abilities)
+    if api == request.api:
+        draft = Draft(dict(request.body), quirks, settings)
+    else:
+        conversation = conversation_of(request)
+        dropped, missed = [*conversation.dropped, *conversation.missed], list(conversation.missed)
+        draft = Draft({}, quirks, settings, request.api, dropped, missed)
+        _ENCODE[api](conversation, draft)
+    ceiling = settings.max_output
+    if settings.window:
+        room = abilities.room_for_output(request, settings.window)
+        ceiling = ceiling or max(room, min(_LEAST_ROOM, settings.window))
+        if room < 0:
+            draft.missed.append("a context window that the prompt is sure to fit")
+    _ADJUST[api](draft, ceiling)
+    adjusting.fit_parameters(draft)
+    return draft
+
+
+def _with_own_bytes(request: Request, body: JsonObject) -> JsonObject:
+    """Each field that is still the client's, as the client wrote it."""
+    if request.raw is None:
+        return dict(body)
+    written, parsed = _top_level(request.raw), request.body
+    return {
+        key: written[key] if key in parsed and value is parsed[key] else value for key, value in body.items()
+    }

@@ -7,18 +7,30 @@ with one string parameter, and its grammar joins its description.
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from headstart.core.request import Request, per_request
 from headstart.core.types import JsonObject
+from headstart.wire.documents import objects, string
 
 CUSTOM_PARAMETER = "input"
 
 _DEFAULT_NAMESPACE = "functions"
 _LONGEST_NAME = 64
+_ITEMS_WITH_TOOLS = ("additional_tools", "tool_search_output")
+_BUILT_IN_FOR_CLIENTS = (
+    "computer",
+    "browser",
+    "bash_",
+    "text_editor_",
+    "memory_",
+    "local_shell",
+    "shell",
+    "apply_patch",
+)
+_ONLY_READ = ("web_search", "file_search", "tool_search", "x_search", "openrouter:web_search")
 _NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -53,14 +65,34 @@ def offered_tools(request: Request) -> Iterator[tuple[Origin | None, JsonObject]
     """Each definition, wherever the request holds it. A tool that the provider runs has no origin."""
     groups = [request.body.get("tools")]
     if request.api == "responses":
-        items = _objects(request.body.get("input"))
-        groups += [item.get("tools") for item in items if item.get("type") == "additional_tools"]
-    for tool in (tool for group in groups for tool in _objects(group)):
+        items = objects(request.body, "input")
+        groups += [item.get("tools") for item in items if item.get("type") in _ITEMS_WITH_TOOLS]
+    for tool in (tool for group in groups for tool in objects(group)):
         if tool.get("type") == "namespace":
-            for member in _objects(tool.get("tools")):
+            for member in objects(tool, "tools"):
                 yield _identified(request, member, str(tool.get("name")))
         else:
             yield _identified(request, tool, None)
+
+
+def runs_on_client(tool: JsonObject) -> bool:
+    """Of a tool without an origin: whether it is one whose definition only its vendor's models know."""
+    return str(tool.get("type")).startswith(_BUILT_IN_FOR_CLIENTS) and "container" not in string(
+        tool, "environment", "type"
+    )
+
+
+def may_have_side_effects(request: Request) -> bool:
+    """Whether a provider of the request's own API might do more than answer it."""
+    body = request.body
+    if body.get("mcp_servers") or body.get("conversation") or body.get("background") or body.get("prompt"):
+        return True
+    if "tools" not in body and request.api != "responses":
+        return False
+    return any(
+        not (origin or runs_on_client(tool) or str(tool.get("type")).startswith(_ONLY_READ))
+        for origin, tool in offered_tools(request)
+    )
 
 
 def custom_schema() -> JsonObject:
@@ -81,7 +113,7 @@ def custom_input(arguments: str) -> str:
     """The raw text in a finished call's arguments; the arguments themselves if the model did not wrap it."""
     try:
         parsed = msgspec.json.decode(arguments)
-    except msgspec.DecodeError:
+    except (ValueError, RecursionError):
         return arguments
     if isinstance(parsed, dict):
         only_value = next(iter(parsed.values())) if len(parsed) == 1 else None
@@ -99,7 +131,3 @@ def _identified(
         tool = {**tool, **tool[kind]}
     # Messages calls its ordinary functions "custom".
     return Origin(str(tool.get("name")), namespace, kind == "custom" and request.api != "messages"), tool
-
-
-def _objects(value: Any) -> list[JsonObject]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

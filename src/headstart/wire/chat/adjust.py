@@ -1,0 +1,135 @@
+"""A Chat Completions request, fitted to one provider's dialect."""
+
+from headstart.core.errors import Unsupported
+from headstart.core.types import JsonObject
+from headstart.wire import adjusting
+from headstart.wire.documents import objects, string
+from headstart.wire.draft import Draft
+from headstart.wire.encoding import FOREIGN_REASONING
+from headstart.wire.signatures import unwrap
+from headstart.wire.tool_ids import IdMender
+
+_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_MESSAGE_FIELDS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id", "prefix"})
+_CALL_FIELDS = frozenset({"id", "type", "function"})
+_SYSTEM_ROLES = ("system", "developer")
+# What Google asks for on a call that another model made.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+def adjust(draft: Draft, ceiling: int | None) -> None:
+    body, quirks = draft.body, draft.quirks
+    if quirks.limit_field:
+        limits = [limit for field in _LIMIT_FIELDS if (limit := body.pop(field, None)) is not None]
+        if limits:
+            body[quirks.limit_field] = limits[0]
+    if ceiling:
+        for field in _LIMIT_FIELDS:
+            adjusting.lower(draft, field, ceiling)
+    if quirks.seed_field != "seed" and "seed" in body:
+        body[quirks.seed_field] = body.pop("seed")
+    if quirks.max_stops and isinstance(stop := body.get("stop"), list) and len(stop) > quirks.max_stops:
+        raise Unsupported(f"it takes at most {quirks.max_stops} `stop` sequences")
+    if "tool_choice" in body or "reasoning_effort" in body:
+        _fit_choice_and_effort(draft)
+    if isinstance(body.get("messages"), list):
+        drop_wrapped_reasoning(draft)
+        _fit_messages(draft)
+
+
+def drop_wrapped_reasoning(draft: Draft) -> None:
+    def cleaned(message: JsonObject) -> JsonObject:
+        if not any(unwrap(detail.get("data")) for detail in objects(message, "reasoning_details")):
+            return message
+        draft.dropped.append(FOREIGN_REASONING)
+        return {key: value for key, value in message.items() if not key.startswith("reasoning")}
+
+    if any("reasoning_details" in message for message in objects(draft.body, "messages")):
+        adjusting.revise(draft, "messages", cleaned)
+
+
+def _fit_choice_and_effort(draft: Draft) -> None:
+    body, quirks = draft.body, draft.quirks
+    choice, effort = body.get("tool_choice"), body.get("reasoning_effort")
+    forced = choice not in (None, "auto", "none")
+    if forced and not quirks.tool_choice:
+        raise Unsupported("it ignores a forced `tool_choice`")
+    if choice == "none" and not quirks.tool_choice:
+        draft.drop("tools", "tool_choice", "parallel_tool_calls")
+    if quirks.thinks_unasked and (forced or effort == "none"):
+        draft.drop("reasoning_effort")
+        body["thinking"] = {"type": "disabled"}
+    elif effort is not None:
+        del body["reasoning_effort"]
+        draft.offer(reasoning_effort=adjusting.fitted_effort(draft, effort, "reasoning_effort"))
+
+
+def _fit_messages(draft: Draft) -> None:
+    quirks = draft.quirks
+    if quirks.system_first:
+        _gather_system(draft)
+    if quirks.developer_role is False:
+        adjusting.revise(draft, "messages", _without_developer)
+    if quirks.strict_messages or quirks.reasoning_field or quirks.signs_tool_calls:
+        adjusting.revise(draft, "messages", lambda message: _in_dialect(message, draft))
+    if quirks.tool_ids != "any":
+        ids = IdMender(quirks.tool_ids)
+        adjusting.revise(draft, "messages", lambda message: _with_ids(message, ids))
+    if quirks.reply_after_tools:
+        _reply_after_tools(draft)
+
+
+def _without_developer(message: JsonObject) -> JsonObject:
+    return {**message, "role": "system"} if message.get("role") == "developer" else message
+
+
+def _gather_system(draft: Draft) -> None:
+    messages = draft.body["messages"]
+    if any(string(message, "role") in _SYSTEM_ROLES for message in messages[1:]):
+        texts = [_text(message) for message in messages if string(message, "role") in _SYSTEM_ROLES]
+        rest = [message for message in messages if string(message, "role") not in _SYSTEM_ROLES]
+        draft.body["messages"] = [{"role": "system", "content": "\n\n".join(texts)}, *rest]
+
+
+def _text(message: JsonObject) -> str:
+    return string(message, "content") or "\n\n".join(
+        string(part, "text") for part in objects(message, "content")
+    )
+
+
+def _in_dialect(message: JsonObject, draft: Draft) -> JsonObject:
+    quirks, calls = draft.quirks, objects(message, "tool_calls")
+    thought = string(message, "reasoning_content") or string(message, "reasoning")
+    fitted = dict(message)
+    if quirks.strict_messages:
+        fitted = {key: value for key, value in message.items() if key in _MESSAGE_FIELDS}
+        if not all(_CALL_FIELDS.issuperset(call) for call in calls):
+            fitted["tool_calls"] = [{key: call[key] for key in call if key in _CALL_FIELDS} for call in calls]
+        lost = [key for key in message if key not in fitted and message[key]]
+        draft.dropped += [
+            f"messages.{key}" for key in lost if not (quirks.reasoning_field and key in _REASONING_FIELDS)
+        ]
+    if quirks.reasoning_field and (thought or (calls and quirks.thinks_unasked)):
+        fitted[quirks.reasoning_field] = thought
+    if quirks.signs_tool_calls and calls and not calls[0].get("extra_content"):
+        fitted["tool_calls"] = [{**calls[0], "extra_content": _NO_SIGNATURE}, *calls[1:]]
+    return fitted
+
+
+def _with_ids(message: JsonObject, ids: IdMender) -> JsonObject:
+    if "tool_call_id" in message:
+        return {**message, "tool_call_id": ids.result(message["tool_call_id"])}
+    if "tool_calls" in message and (calls := objects(message, "tool_calls")):
+        return {**message, "tool_calls": [{**call, "id": ids.call(call.get("id"))} for call in calls]}
+    return message
+
+
+def _reply_after_tools(draft: Draft) -> None:
+    messages: list[JsonObject] = []
+    for message in draft.body["messages"]:
+        if messages and string(messages[-1], "role") == "tool" and string(message, "role") == "user":
+            messages.append({"role": "assistant", "content": "OK."})
+        messages.append(message)
+    if len(messages) > len(draft.body["messages"]):
+        draft.body["messages"] = messages

@@ -1,0 +1,141 @@
+"""The conversation model, as a Chat Completions request."""
+
+from collections.abc import Iterator, Sequence
+
+from headstart.core.errors import Unsupported
+from headstart.core.types import JsonObject
+from headstart.wire import encoding
+from headstart.wire.conversation import (
+    Content,
+    Conversation,
+    Document,
+    Image,
+    Message,
+    Part,
+    Text,
+    Thought,
+    ToolResult,
+    ToolUse,
+    joined,
+    result_text,
+)
+from headstart.wire.draft import Draft, present
+
+
+def encode(conversation: Conversation, draft: Draft) -> None:
+    draft.offer(
+        messages=[written for message in conversation.messages for written in _messages(message, draft)],
+        max_tokens=conversation.max_tokens,
+        temperature=conversation.temperature,
+        top_p=conversation.top_p,
+        stop=conversation.stop or None,
+        reasoning_effort=conversation.effort,
+        user=encoding.user_id(conversation),
+    )
+    if conversation.tools:
+        _write_tools(conversation, draft)
+    if (form := conversation.format) and form.schema is not None:
+        draft.offer(response_format={"type": "json_schema", "json_schema": encoding.openai_schema(form)})
+    elif form:
+        draft.offer(response_format={"type": "json_object"})
+    if conversation.verbosity and "verbosity" in draft.quirks.extras:
+        draft.offer(verbosity=conversation.verbosity)
+    elif conversation.verbosity:
+        draft.dropped.append("verbosity")
+    known = ["prompt_cache_key"] if draft.quirks.prefix_hint == "cache_key" else []
+    encoding.carry_others(conversation, draft, *known)
+
+
+def _write_tools(conversation: Conversation, draft: Draft) -> None:
+    tools = [{"type": "function", "function": encoding.openai_function(tool)} for tool in conversation.tools]
+    # Parallel calls are the default, and some models refuse to be told so.
+    draft.offer(tools=tools, parallel_tool_calls=False if conversation.parallel_tools is False else None)
+    if (choice := conversation.tool_choice) and choice.name:
+        draft.offer(tool_choice={"type": "function", "function": {"name": choice.name}})
+    elif choice:
+        draft.offer(tool_choice=choice.mode)
+
+
+def _messages(message: Message, draft: Draft) -> Iterator[JsonObject]:
+    match message.role:
+        case "system" | "developer":
+            yield {
+                "role": "system",
+                "content": _content(encoding.only_text(message.parts, message.role), draft),
+            }
+        case "user":
+            yield {"role": "user", "content": _content(message.parts, draft)}
+        case "assistant":
+            yield from _assistant(message.parts, draft)
+        case "tool":
+            yield from _results([part for part in message.parts if isinstance(part, ToolResult)], draft)
+
+
+def _results(results: list[ToolResult], draft: Draft) -> Iterator[JsonObject]:
+    """A tool's message holds only text, so its images and documents follow as the user's."""
+    attached: list[Content] = []
+    for result in results:
+        media = [part for part in result.content if not isinstance(part, Text)]
+        text = result_text(result) or ("The result is attached below." if media else "")
+        yield {
+            "role": "tool",
+            "tool_call_id": result.id,
+            "content": _content([Text(text, cache=result.cache)], draft),
+        }
+        attached += media
+    if attached:
+        yield {"role": "user", "content": _content([Text("Attached to the tool results:"), *attached], draft)}
+
+
+def _assistant(parts: list[Part], draft: Draft) -> Iterator[JsonObject]:
+    text = joined(encoding.only_text(parts, "assistant"), "")
+    calls = [_call(part) for part in parts if isinstance(part, ToolUse)]
+    message = {"role": "assistant", "content": text or None, **present(tool_calls=calls or None)}
+    for thought in parts:
+        if isinstance(thought, Thought):
+            _give_back(thought, message, draft)
+    if text or calls:
+        yield message
+
+
+def _call(call: ToolUse) -> JsonObject:
+    function = {"name": call.name, "arguments": call.arguments.strip() or "{}"}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _give_back(thought: Thought, message: JsonObject, draft: Draft) -> None:
+    native, field = encoding.native_reasoning(thought, "chat"), draft.quirks.reasoning_field
+    if field and thought.text and (native or not thought.signature):
+        message[field] = message.get(field, "") + thought.text
+    elif not native:
+        draft.dropped.append(encoding.FOREIGN_REASONING)
+    if native and isinstance(details := native.get("reasoning_details"), list):
+        message["reasoning_details"] = message.get("reasoning_details", []) + details
+    for call in message.get("tool_calls", ()):
+        if native and call["id"] == native.get("tool_call_id"):
+            call["extra_content"] = native.get("extra_content")
+
+
+def _content(parts: Sequence[Part], draft: Draft) -> str | list[JsonObject]:
+    """One string wherever that loses nothing, because not every server takes a list."""
+    marks = draft.quirks.prefix_hint == "breakpoints"
+    if all(isinstance(part, Text) and not (marks and part.cache) for part in parts):
+        return joined(parts)
+    return [
+        _part(part) | present(cache_control=part.cache if marks else None)
+        for part in parts
+        if isinstance(part, Content)
+    ]
+
+
+def _part(part: Content) -> JsonObject:
+    match part:
+        case Text():
+            return {"type": "text", "text": part.text}
+        case Image():
+            detail = part.detail if part.detail in ("auto", "low", "high") else None
+            return {"type": "image_url", "image_url": present(url=part.url, detail=detail)}
+        case Document() if part.url.startswith("data:"):
+            return {"type": "file", "file": {"filename": encoding.file_name(part), "file_data": part.url}}
+        case Document():
+            raise Unsupported("Chat Completions cannot fetch a document by its URL: send the document's data")

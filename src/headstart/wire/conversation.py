@@ -1,0 +1,133 @@
+"""The one model of a request, which each API is decoded into and encoded from."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from headstart.core.events import Signature
+from headstart.core.types import JsonObject
+
+Role: TypeAlias = Literal["system", "developer", "user", "assistant", "tool"]
+
+
+class Cacheable(Struct, kw_only=True):
+    cache: JsonObject | None = None  # Anthropic's `cache_control`: the prompt up to here is worth keeping
+
+
+class Text(Cacheable):
+    text: str
+
+
+class Image(Cacheable):
+    url: str  # on the web, or a `data:` URL
+    detail: str | None = None
+
+
+class Document(Cacheable):
+    url: str  # on the web, or a `data:` URL
+    name: str | None = None
+
+
+Content: TypeAlias = Text | Image | Document
+
+
+class Thought(Cacheable):
+    text: str
+    signature: Signature | None = None
+
+
+class ToolUse(Cacheable):
+    id: str
+    name: str
+    arguments: str  # JSON, as the model wrote it
+
+
+class ToolResult(Cacheable):
+    id: str
+    content: list[Content]
+    failed: bool = False
+
+
+Part: TypeAlias = Content | Thought | ToolUse | ToolResult
+
+
+class Message(Struct):
+    role: Role
+    parts: list[Part]
+
+
+class Tool(Cacheable):
+    name: str
+    description: str
+    schema: JsonObject
+    strict: bool = False
+
+
+class ToolChoice(Struct):
+    mode: Literal["auto", "none", "required"]
+    name: str | None = None  # the one tool that is required
+
+
+class Format(Struct):
+    """An answer in JSON: to this schema, or any object if there is none."""
+
+    schema: JsonObject | None = None
+    name: str = "answer"
+    description: str | None = None
+    strict: bool = False
+
+
+class Conversation(Struct, kw_only=True):
+    messages: list[Message] = []
+    tools: list[Tool] = []
+    tool_choice: ToolChoice | None = None
+    parallel_tools: bool | None = None
+    format: Format | None = None
+    verbosity: str | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    stop: list[str] = []
+    effort: str | None = None
+    show_reasoning: bool = False
+    user: str | None = None
+
+    others: JsonObject = {}  # parameters outside this model; an encoder takes those that its target knows
+    dropped: list[str] = []  # harmless things that only the client's own API can say
+    missed: list[str] = []  # the same, but worth choosing a target of that API for
+
+    def add(self, role: Role, parts: Sequence[Part]) -> None:
+        """Keep each of the assistant's turns in one message, with all its tools' results straight after."""
+        results: list[Part] = [part for part in parts if isinstance(part, ToolResult)]
+        rest: list[Part] = [part for part in parts if not isinstance(part, ToolResult)]
+        if results:
+            self._add_results(results)
+        if role == "assistant" and self.messages and self.messages[-1].role == role:
+            self.messages[-1].parts += rest
+        elif rest:
+            self.messages.append(Message(role, rest))
+
+    def _add_results(self, results: list[Part]) -> None:
+        for at in reversed(range(len(self.messages))):
+            if self.messages[at].role == "tool":
+                self.messages[at].parts += results
+                return
+            if self.messages[at].role == "assistant":
+                self.messages.insert(at + 1, Message("tool", results))
+                return
+        self.messages.append(Message("tool", results))
+
+
+def joined(parts: Sequence[Part], between: str = "\n\n") -> str:
+    return between.join([part.text for part in parts if isinstance(part, Text) and part.text])
+
+
+def result_text(result: ToolResult) -> str:
+    """For the APIs that have no flag for a failed tool."""
+    text = joined(result.content, "\n")
+    return f"Error: {text}" if result.failed and not text.lower().startswith("error") else text
+
+
+def data_url(media_type: str, base64: str) -> str:
+    return f"data:{media_type};base64,{base64}"

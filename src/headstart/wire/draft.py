@@ -1,0 +1,41 @@
+"""A request in its target's API, while it is being fitted to that target."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from headstart.config.providers import ModelConfig
+from headstart.core.types import Api, JsonObject
+from headstart.wire.quirks import Quirks
+
+
+class Draft(Struct):
+    """Only the top level of `body` is the draft's own: what is nested is replaced, never changed in place."""
+
+    body: JsonObject
+    quirks: Quirks
+    settings: ModelConfig
+    translated_from: Api | None = None
+    dropped: list[str] = []
+    missed: list[str] = []  # what is dropped, but worth choosing another target for
+
+    def drop(self, *names: str) -> None:
+        self.dropped += [name for name in names if self.body.pop(name, None) is not None]
+
+    def miss(self, name: str) -> None:
+        self.dropped.append(name)
+        self.missed.append(name)
+
+    def offer(self, **values: Any) -> None:
+        """Set those that have a value."""
+        self.body.update(present(**values))
+
+    def set_within(self, name: str, key: str, value: Any) -> None:
+        """Set one key of a nested object; None removes it, and the object too if that empties it."""
+        outer = self.body.pop(name, None)
+        if inner := present(**{**(outer if isinstance(outer, dict) else {}), key: value}):
+            self.body[name] = inner
+
+
+def present(**values: Any) -> JsonObject:
+    return {key: value for key, value in values.items() if value is not None}

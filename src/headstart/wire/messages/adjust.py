@@ -1,0 +1,131 @@
+"""A Messages request, fitted to one model's rules."""
+
+from collections.abc import Callable
+
+from headstart.core.errors import Unsupported
+from headstart.core.types import JsonObject
+from headstart.wire import adjusting
+from headstart.wire.documents import count, field, objects, string
+from headstart.wire.draft import Draft
+from headstart.wire.effort import LEAST_BUDGET, budget_of, effort_of
+from headstart.wire.encoding import FOREIGN_REASONING
+from headstart.wire.signatures import unwrap
+from headstart.wire.ties import open_loop
+from headstart.wire.tool_ids import IdMender
+
+_THINKING_BLOCKS = ("thinking", "redacted_thinking")
+
+
+def adjust(draft: Draft, ceiling: int | None) -> None:
+    body, as_sent = draft.body, draft.body.get("messages")
+    if ceiling:
+        adjusting.lower(draft, "max_tokens", ceiling)
+    if isinstance(as_sent, list) and as_sent:
+        ids = IdMender("plain")
+        _revise_blocks(draft, lambda block: _mended(block, ids, draft))
+        if not draft.quirks.prefill and _prefills(draft):
+            raise Unsupported("it takes no assistant prefill: end the messages with the user's")
+    if "thinking" in body:
+        _fit_thinking(draft, rewritten=bool(draft.translated_from) or body.get("messages") is not as_sent)
+    if "output_config" in body and (effort := field(body, "output_config", "effort")) is not None:
+        fitted = adjusting.fitted_effort(draft, effort, "output_config.effort")
+        if fitted != effort:
+            draft.set_within("output_config", "effort", fitted)
+
+
+def drop_wrapped_reasoning(draft: Draft) -> None:
+    as_sent = draft.body.get("messages")
+    _revise_blocks(draft, lambda block: None if _is_wrapped(block) else block)
+    if draft.body.get("messages") is not as_sent:
+        draft.dropped.append(FOREIGN_REASONING)
+
+
+def _is_wrapped(block: JsonObject) -> bool:
+    return block.get("type") == "thinking" and unwrap(block.get("signature")) is not None
+
+
+def _revise_blocks(draft: Draft, revise: Callable[[JsonObject], JsonObject | None]) -> None:
+    def revised(message: JsonObject) -> JsonObject | None:
+        blocks = message.get("content")
+        if not isinstance(blocks, list) or (kept := adjusting.revised(blocks, revise)) is blocks:
+            return message
+        return {**message, "content": kept} if kept else None
+
+    adjusting.revise(draft, "messages", revised)
+
+
+def _mended(block: JsonObject, ids: IdMender, draft: Draft) -> JsonObject | None:
+    match block.get("type"):
+        case "tool_use":
+            return {**block, "id": ids.call(block.get("id"))}
+        case "tool_result":
+            return {**block, "tool_use_id": ids.result(block.get("tool_use_id"))}
+        case "thinking" if not block.get("signature") or _is_wrapped(block):
+            draft.dropped.append(FOREIGN_REASONING)
+            return None
+        case "text" if any(cited.get("encrypted_index") == "" for cited in objects(block, "citations")):
+            draft.dropped.append("citations of another provider")
+            return {key: value for key, value in block.items() if key != "citations"}
+        case _:
+            return block
+
+
+def _prefills(draft: Draft) -> bool:
+    """A paused turn that is sent back also ends with the assistant, but not with its text."""
+    last = (objects(draft.body, "messages") or [{}])[-1]
+    blocks = objects(last, "content")
+    return last.get("role") == "assistant" and all(block.get("type") == "text" for block in blocks)
+
+
+def _fit_thinking(draft: Draft, rewritten: bool) -> None:
+    """`rewritten`: the history is not what the client wrote for this API, so conflicts are ours to settle."""
+    mode = string(draft.body, "thinking", "type")
+    if mode not in ("enabled", "adaptive"):
+        return
+    if not draft.quirks.thinking or not adjusting.is_able(draft, "reasoning"):
+        _stop_thinking(draft)
+        return
+    if mode not in draft.quirks.thinking:
+        _change_mode(draft)
+    if (rewritten and _cannot_think(draft)) or not _fit_budget(draft):
+        _stop_thinking(draft)
+    elif draft.translated_from:
+        draft.drop("temperature", "top_p", "top_k")
+
+
+def _change_mode(draft: Draft) -> None:
+    body, effort = draft.body, string(draft.body, "output_config", "effort")
+    if budget := count(body, "thinking", "budget_tokens"):
+        draft.set_within("output_config", "effort", effort or effort_of(budget))
+        body["thinking"] = {
+            "type": "adaptive",
+            "display": string(body, "thinking", "display") or "summarized",
+        }
+    else:
+        body["thinking"] = {**body["thinking"], "type": "enabled", "budget_tokens": budget_of(effort)}
+
+
+def _fit_budget(draft: Draft) -> bool:
+    """The budget counts toward the output limit, and must leave room for an answer."""
+    budget, limit = count(draft.body, "thinking", "budget_tokens"), count(draft.body, "max_tokens")
+    if not limit or budget < limit:
+        return True
+    draft.set_within("thinking", "budget_tokens", max(limit // 2, LEAST_BUDGET))
+    return limit > LEAST_BUDGET
+
+
+def _cannot_think(draft: Draft) -> bool:
+    if string(draft.body, "tool_choice", "type") in ("any", "tool") or _prefills(draft):
+        return True
+    # With a budget, a tool loop that began without thinking must go on without it.
+    blocks = [block for turn in open_loop("messages", draft.body) for block in objects(turn, "content")]
+    began_without = bool(blocks) and not any(block.get("type") in _THINKING_BLOCKS for block in blocks)
+    return began_without and draft.body["thinking"]["type"] == "enabled"
+
+
+def _stop_thinking(draft: Draft) -> None:
+    draft.drop("thinking")
+    edits = objects(draft.body, "context_management", "edits")
+    kept = [edit for edit in edits if not string(edit, "type").startswith("clear_thinking")]
+    if kept != edits:  # refused without thinking
+        draft.set_within("context_management", "edits", kept or None)

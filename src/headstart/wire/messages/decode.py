@@ -1,0 +1,174 @@
+"""A Messages request, into the conversation model."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from headstart.core.errors import Unsupported
+from headstart.core.events import Signature
+from headstart.core.request import Request
+from headstart.wire import decoding, tools
+from headstart.wire.conversation import (
+    Content,
+    Conversation,
+    Document,
+    Format,
+    Image,
+    Part,
+    Text,
+    Thought,
+    ToolChoice,
+    ToolResult,
+    ToolUse,
+    data_url,
+    joined,
+)
+from headstart.wire.effort import effort_of
+from headstart.wire.node import Node
+from headstart.wire.schemas import is_strict
+from headstart.wire.signatures import unwrap
+
+# Claude Code's first system block. Anthropic strips it; anywhere else it would only spoil the prefix cache.
+_ATTRIBUTION = "x-anthropic-billing-header"
+
+
+def decode(request: Request) -> Conversation:
+    body, conversation = Node(request.body), Conversation()
+    system = [part for block in body.parts("system") for part in _content(block, conversation)]
+    if system and joined(system[:1]).startswith(_ATTRIBUTION):
+        conversation.dropped.append("system.attribution")
+        del system[0]
+    conversation.add("system", system)
+    body.need("messages", list)
+    for message in body.children("messages"):
+        _read_message(message, conversation)
+    if conversation.messages and conversation.messages[-1].role == "assistant":
+        conversation.missed.append("assistant prefill")
+    _read_options(body, conversation)
+    decoding.read_tools(request, body, conversation)
+    _read_choice(body.child("tool_choice"), request, conversation)
+    decoding.read_rest(body, conversation)
+    return conversation
+
+
+def _read_options(body: Node, conversation: Conversation) -> None:
+    thinking, output = body.child("thinking"), body.child("output_config")
+    form = output.child("format") if "format" in output.value else body.child("output_format")
+    if form.value:
+        schema = form.need("schema", dict)
+        conversation.format = Format(schema, strict=is_strict(schema))
+    mode, budget = thinking.get("type", str), thinking.get("budget_tokens", int)
+    effort = output.get("effort", str) or (effort_of(budget) if budget else mode and "medium")
+    conversation.effort = "none" if mode == "disabled" else effort
+    conversation.show_reasoning = mode not in (None, "disabled") and thinking.raw("display") != "omitted"
+    conversation.dropped += [f"output_config.{key}" for key in output.unread()]
+    conversation.max_tokens = decoding.read_limit(body, "max_tokens")
+    conversation.stop = body.strings("stop_sequences")
+    conversation.user = body.child("metadata").get("user_id", str)
+    if body.get("mcp_servers", list):
+        conversation.missed.append("mcp_servers")
+    if body.get("service_tier", str):  # OpenAI's tiers are others
+        conversation.dropped.append("service_tier")
+
+
+def _read_choice(choice: Node, request: Request, conversation: Conversation) -> None:
+    if choice.get("disable_parallel_tool_use", bool):
+        conversation.parallel_tools = False
+    match mode := choice.get("type", str):
+        case "auto" | "none":
+            conversation.tool_choice = ToolChoice(mode)
+        case "any":
+            conversation.tool_choice = ToolChoice("required")
+        case "tool":
+            name = choice.need("name", str)
+            if any(not origin and tool.get("name") == name for origin, tool in tools.offered_tools(request)):
+                raise Unsupported(f"the forced server-side tool `{name}` exists only in its own API")
+            conversation.tool_choice = ToolChoice("required", tools.function_name(name))
+        case _ if choice.value:
+            raise choice.invalid("type", 'must be "auto", "any", "tool" or "none"')
+
+
+def _read_message(message: Node, conversation: Conversation) -> None:
+    blocks = message.parts("content")
+    match role := message.need("role", str):
+        case "assistant":
+            conversation.add(role, [part for block in blocks for part in _said(block, conversation)])
+        case "user" | "system":
+            conversation.add(role, [part for block in blocks for part in _given(block, conversation)])
+        case _:
+            raise message.invalid("role", "must be user, assistant or system")
+
+
+def _said(block: Node, conversation: Conversation) -> Iterator[Part]:
+    match kind := block.need("type", str):
+        case "thinking" | "redacted_thinking":
+            sealed = block.get("signature", str) or block.get("data", str)
+            signature = (unwrap(sealed) or Signature("messages", block.value)) if sealed else None
+            yield Thought(block.get("thinking", str) or "", signature)
+        case "tool_use":
+            name, given = tools.function_name(block.need("name", str)), block.get("input", dict) or {}
+            arguments = msgspec.json.encode(given).decode()
+            yield ToolUse(block.need("id", str), name, arguments, cache=block.get("cache_control", dict))
+        case _ if kind.endswith(("_tool_use", "_tool_result")):
+            # The provider's own work in earlier turns. What came of it is in the text that follows.
+            conversation.missed.append(f"messages.{kind}")
+        case _:
+            yield from _content(block, conversation)
+
+
+def _given(block: Node, conversation: Conversation) -> Iterator[Part]:
+    if block.need("type", str) != "tool_result":
+        yield from _content(block, conversation)
+        return
+    content = [part for inner in block.parts("content") for part in _content(inner, conversation)]
+    failed, cache = bool(block.get("is_error", bool)), block.get("cache_control", dict)
+    yield ToolResult(block.need("tool_use_id", str), content, failed, cache=cache)
+
+
+def _content(block: Node, conversation: Conversation) -> list[Content]:
+    parts: list[Content]
+    match kind := block.need("type", str):
+        case "text":
+            parts = [Text(block.need("text", str))]
+        case "image":
+            parts = [Image(_url(block.child("source"), "an image"))]
+        case "document":
+            parts = _document(block, conversation)
+        case "search_result":
+            found = [part.need("text", str) for part in block.parts("content")]
+            parts = [Text("\n".join([block.need("title", str), block.need("source", str), *found]))]
+        case "tool_reference":  # deferred tools are all offered from the start
+            parts = [Text(f"The tool {block.need('tool_name', str)} is available.")]
+        case _:
+            raise block.untranslatable(f"`{kind}` content")
+    if block.raw("citations"):
+        conversation.dropped.append("citations")
+    if parts:
+        parts[-1].cache = block.get("cache_control", dict)
+    return parts
+
+
+def _document(block: Node, conversation: Conversation) -> list[Content]:
+    source, title = block.child("source"), block.get("title", str)
+    context = [Text(said) for said in [block.get("context", str)] if said]
+    heading = [Text(title), *context] if title else context
+    match source.need("type", str):
+        case "text":
+            return [*heading, Text(source.need("data", str))]
+        case "content":
+            return [
+                *heading,
+                *(part for inner in source.parts("content") for part in _content(inner, conversation)),
+            ]
+        case _:
+            return [*context, Document(_url(source, "a document"), title)]
+
+
+def _url(source: Node, what: str) -> str:
+    match kind := source.need("type", str):
+        case "url":
+            return source.need("url", str)
+        case "base64":
+            return data_url(source.need("media_type", str), source.need("data", str))
+        case _:
+            raise source.untranslatable(f"{what} given by `{'file_id' if kind == 'file' else kind}`")

@@ -1,0 +1,194 @@
+"""The conversation model, as a Messages request."""
+
+import base64
+from collections.abc import Iterable
+
+from headstart.core.errors import BadRequest, Unsupported
+from headstart.core.types import JsonObject
+from headstart.wire import encoding
+from headstart.wire.conversation import (
+    Conversation,
+    Document,
+    Image,
+    Message,
+    Part,
+    Text,
+    Thought,
+    Tool,
+    ToolResult,
+    ToolUse,
+)
+from headstart.wire.documents import parse_object
+from headstart.wire.draft import Draft, present
+from headstart.wire.effort import COMMON_LEVELS, budget_of, nearest_level
+from headstart.wire.schemas import closed
+
+DEFAULT_MAX_TOKENS = 8192  # the field is required; this is for a model whose own limit is unknown
+
+_JSON_MODE = "Answer with one valid JSON object and nothing else: no prose and no code fence."
+_SYSTEM_ROLES = ("system", "developer")
+
+
+def encode(conversation: Conversation, draft: Draft) -> None:
+    system, messages = _system(conversation, draft), _messages(conversation.messages, draft)
+    if not messages:  # the API needs one
+        system, messages = [], [{"role": "user", "content": system}]
+    temperature = conversation.temperature
+    effort = None if conversation.effort == "none" else conversation.effort
+    usual_limit = draft.settings.max_output or DEFAULT_MAX_TOKENS + (budget_of(effort) if effort else 0)
+    draft.offer(
+        system=system or None,
+        messages=messages,
+        max_tokens=conversation.max_tokens or usual_limit,
+        temperature=None if temperature is None else min(temperature, 1),
+        top_p=conversation.top_p,
+        stop_sequences=_stop_sequences(conversation, draft) or None,
+        metadata=present(user_id=encoding.user_id(conversation)) or None,
+    )
+    if conversation.tools:
+        draft.offer(tools=[*map(_tool, conversation.tools)], tool_choice=_tool_choice(conversation))
+    if conversation.format and (schema := conversation.format.schema) is not None:
+        schema = closed(schema) if draft.quirks.closed_schemas else schema
+        draft.set_within("output_config", "format", {"type": "json_schema", "schema": schema})
+    if effort:
+        _ask_to_think(effort, draft)
+    if conversation.verbosity:
+        draft.dropped.append("verbosity")
+    encoding.carry_others(conversation, draft, "top_k", "cache_control", "thinking")
+
+
+def _system(conversation: Conversation, draft: Draft) -> list[JsonObject]:
+    """Most models take system text only before the messages, so all of it goes there, in its order."""
+    texts = [
+        text
+        for message in conversation.messages
+        if message.role in _SYSTEM_ROLES
+        for text in encoding.only_text(message.parts, message.role)
+    ]
+    if conversation.format and conversation.format.schema is None:
+        texts.append(Text(_JSON_MODE))
+        draft.miss("JSON mode (asked for in the system prompt instead)")
+    return _blocks(texts, draft)
+
+
+def _messages(messages: list[Message], draft: Draft) -> list[JsonObject]:
+    written: list[JsonObject] = []
+    for message in messages:
+        if message.role in _SYSTEM_ROLES or not (blocks := _blocks(message.parts, draft)):
+            continue
+        role = "assistant" if message.role == "assistant" else "user"
+        if written and written[-1]["role"] == role:
+            written[-1]["content"] += blocks
+        else:
+            written.append({"role": role, "content": blocks})
+    if written and written[-1]["role"] == "assistant":
+        last = written[-1]["content"][-1]
+        if last.get("type") == "text":  # a prefill may not end in white space
+            last["text"] = str(last.get("text")).rstrip()
+    return written
+
+
+def _stop_sequences(conversation: Conversation, draft: Draft) -> list[str]:
+    if any(sequence.isspace() for sequence in conversation.stop):
+        raise Unsupported("the Messages API takes no `stop` sequence that is only white space")
+    return [sequence for sequence in conversation.stop if sequence]
+
+
+def _ask_to_think(effort: str, draft: Draft) -> None:
+    if draft.quirks.thinking[:1] == ("adaptive",):
+        draft.offer(thinking={"type": "adaptive", "display": "summarized"})
+        draft.set_within(
+            "output_config", "effort", nearest_level(effort, draft.quirks.efforts or COMMON_LEVELS)
+        )
+    else:
+        draft.offer(thinking={"type": "enabled", "budget_tokens": budget_of(effort)})
+
+
+def _tool(tool: Tool) -> JsonObject:
+    return present(
+        name=tool.name,
+        description=tool.description or None,
+        input_schema=tool.schema,
+        strict=tool.strict or None,
+        cache_control=tool.cache,
+    )
+
+
+def _tool_choice(conversation: Conversation) -> JsonObject | None:
+    choice, one_at_a_time = conversation.tool_choice, conversation.parallel_tools is False or None
+    if choice is None:
+        return {"type": "auto", "disable_parallel_tool_use": True} if one_at_a_time else None
+    if choice.mode == "none":
+        return {"type": "none"}
+    kind = "tool" if choice.name else "any" if choice.mode == "required" else "auto"
+    return present(type=kind, name=choice.name, disable_parallel_tool_use=one_at_a_time)
+
+
+def _blocks(parts: Iterable[Part], draft: Draft) -> list[JsonObject]:
+    blocks = []
+    for part in parts:
+        if block := _block(part, draft):
+            blocks.append(block | present(cache_control=part.cache))
+    return blocks
+
+
+def _block(part: Part, draft: Draft) -> JsonObject | None:
+    match part:
+        case Text():
+            return {"type": "text", "text": part.text} if part.text.strip() else None
+        case Image():
+            return {"type": "image", "source": _source(part.url)}
+        case Document():
+            return present(type="document", source=_document_source(part.url), title=part.name)
+        case ToolUse():
+            return {"type": "tool_use", "id": part.id, "name": part.name, "input": _input(part.arguments)}
+        case ToolResult():
+            return _result(part, draft)
+        case Thought():
+            native = encoding.native_reasoning(part, "messages")
+            if native is None:
+                draft.dropped.append(encoding.FOREIGN_REASONING)
+            return native
+
+
+def _input(arguments: str) -> JsonObject:
+    """Always an object, though a model may have written nothing, or been cut off halfway."""
+    if arguments.strip() in ("", "null"):
+        return {}
+    parsed = parse_object(arguments)
+    return {"arguments": arguments} if parsed is None else parsed
+
+
+def _result(result: ToolResult, draft: Draft) -> JsonObject:
+    content = _blocks(result.content, draft)
+    marks = [block.pop("cache_control") for block in content if "cache_control" in block]  # refused inside
+    return present(
+        type="tool_result",
+        tool_use_id=result.id,
+        content=content or None,
+        is_error=result.failed or None,
+        cache_control=marks[-1] if marks else None,
+    )
+
+
+def _source(url: str) -> JsonObject:
+    if not url.startswith("data:"):
+        return {"type": "url", "url": url}
+    head, _, data = url.removeprefix("data:").partition(",")
+    media_type, *parameters = head.lower().split(";")
+    if "base64" not in parameters:
+        raise BadRequest("a data URL must hold base64, as in data:image/png;base64,...")
+    return {"type": "base64", "media_type": media_type.replace("image/jpg", "image/jpeg"), "data": data}
+
+
+def _document_source(url: str) -> JsonObject:
+    source = _source(url)
+    media_type = source.get("media_type", "application/pdf")
+    if media_type == "application/pdf":
+        return source
+    if not media_type.startswith(("text/", "application/json")):
+        raise Unsupported(f"the Messages API takes no document of type {media_type}, only PDF and text")
+    try:
+        return {"type": "text", "media_type": "text/plain", "data": base64.b64decode(source["data"]).decode()}
+    except ValueError as error:
+        raise BadRequest("a text document must be UTF-8, in base64") from error

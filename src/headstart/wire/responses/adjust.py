@@ -1,0 +1,58 @@
+"""A Responses request, fitted to one provider's dialect."""
+
+from headstart.core.types import JsonObject
+from headstart.wire import adjusting
+from headstart.wire.documents import field
+from headstart.wire.draft import Draft
+from headstart.wire.encoding import FOREIGN_REASONING
+from headstart.wire.ids import is_ours
+from headstart.wire.signatures import unwrap
+from headstart.wire.tool_ids import IdMender
+
+LEAST_LIMIT = 16
+
+
+def adjust(draft: Draft, ceiling: int | None) -> None:
+    body = draft.body
+    if ceiling:
+        adjusting.lower(draft, "max_output_tokens", ceiling)
+    if type(limit := body.get("max_output_tokens")) is int and 0 < limit < LEAST_LIMIT:
+        body["max_output_tokens"] = LEAST_LIMIT
+        draft.dropped.append(f"max_output_tokens below {LEAST_LIMIT}")
+    if "reasoning" in body:
+        _fit_reasoning(draft)
+    if isinstance(body.get("input"), list):
+        drop_wrapped_reasoning(draft)
+        if draft.translated_from:
+            ids = IdMender("short")
+            adjusting.revise(draft, "input", lambda item: _with_id(item, ids))
+
+
+def drop_wrapped_reasoning(draft: Draft) -> None:
+    """Also the ids that we gave to translated items: the provider would look them up, and not find them."""
+
+    def cleaned(item: JsonObject) -> JsonObject | None:
+        ours = is_ours(item.get("id"))
+        if item.get("type") == "reasoning" and (ours or unwrap(item.get("encrypted_content"))):
+            draft.dropped.append(FOREIGN_REASONING)
+            return None
+        return {key: value for key, value in item.items() if key != "id"} if ours else item
+
+    adjusting.revise(draft, "input", cleaned)
+
+
+def _fit_reasoning(draft: Draft) -> None:
+    if not adjusting.can_reason(draft):
+        draft.drop("reasoning")
+    elif (effort := field(draft.body, "reasoning", "effort")) is not None:
+        fitted = adjusting.fitted_effort(draft, effort, "reasoning.effort")
+        if fitted != effort:
+            draft.set_within("reasoning", "effort", fitted)
+
+
+def _with_id(item: JsonObject, ids: IdMender) -> JsonObject:
+    if item.get("type") == "function_call":
+        return {**item, "call_id": ids.call(item.get("call_id"))}
+    if item.get("type") == "function_call_output":
+        return {**item, "call_id": ids.result(item.get("call_id"))}
+    return item

@@ -1,0 +1,114 @@
+"""A Responses request, into the conversation model."""
+
+from headstart.core.events import Signature
+from headstart.core.request import Request
+from headstart.wire import decoding, tools
+from headstart.wire.conversation import Content, Conversation, Image, Text, Thought, ToolResult, ToolUse
+from headstart.wire.node import Node
+from headstart.wire.signatures import unwrap
+
+# The provider's own work in earlier turns. What came of it is in the messages that follow.
+_HOSTED_ITEMS = frozenset(
+    {
+        *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+        *("mcp_list_tools", "mcp_call", "tool_search_call", "tool_search_output"),
+    }
+)
+
+
+def decode(request: Request) -> Conversation:
+    body, conversation = Node(request.body), Conversation()
+    if instructions := body.get("instructions", str):
+        conversation.add("system", [Text(instructions)])
+    if isinstance(said := body.raw("input"), str):
+        conversation.add("user", [Text(said)])
+    else:
+        for item in body.children("input"):
+            _read_item(item, conversation)
+    _read_options(body, conversation)
+    decoding.read_tools(request, body, conversation)
+    decoding.read_openai_choice(body, conversation)
+    decoding.read_rest(body, conversation)
+    return conversation
+
+
+def _read_options(body: Node, conversation: Conversation) -> None:
+    text, reasoning = body.child("text"), body.child("reasoning")
+    conversation.format = decoding.read_format(text.child("format"), text.child("format"))
+    conversation.verbosity = text.get("verbosity", str)
+    conversation.effort = reasoning.get("effort", str)
+    conversation.show_reasoning = bool(reasoning.get("summary", str))
+    conversation.dropped += [f"reasoning.{key}" for key in reasoning.unread()]
+    conversation.max_tokens = decoding.read_limit(body, "max_output_tokens")
+    conversation.user = body.get("user", str)
+    if body.get("store", bool):
+        conversation.missed.append("store")
+    for wanted in body.strings("include"):
+        if wanted.endswith("logprobs"):
+            raise body.untranslatable("`logprobs`")
+        if wanted != "reasoning.encrypted_content":  # signatures always come back
+            conversation.dropped.append(f"include.{wanted}")
+
+
+def _read_item(item: Node, conversation: Conversation) -> None:
+    match kind := item.get("type", str) or ("message" if "role" in item.value else "item_reference"):
+        case "message":
+            _read_message(item, conversation)
+        case "reasoning":
+            conversation.add("assistant", [_thought(item)])
+        case "function_call":
+            conversation.add("assistant", [_call(item, item.get("arguments", str) or "")])
+        case "custom_tool_call":
+            conversation.add("assistant", [_call(item, tools.custom_arguments(item.need("input", str)))])
+        case "function_call_output" | "custom_tool_call_output":
+            result = ToolResult(item.need("call_id", str), [*map(_content, item.parts("output"))])
+            result.cache = item.get("cache_control", dict)
+            conversation.add("tool", [result])
+        case "additional_tools":  # read with the other tools
+            item.children("tools")
+        case _ if kind in _HOSTED_ITEMS:
+            conversation.missed.append(f"input.{kind}")
+        case _:
+            raise item.untranslatable(f"the `{kind}` item")
+
+
+def _read_message(message: Node, conversation: Conversation) -> None:
+    parts = [*map(_content, message.parts("content"))]
+    if parts and (cache := message.get("cache_control", dict)):
+        parts[-1].cache = cache
+    match role := message.need("role", str):
+        case "system" | "developer" | "user" | "assistant":
+            conversation.add(role, parts)
+        case _:
+            raise message.invalid("role", "must be system, developer, user or assistant")
+
+
+def _content(part: Node) -> Content:
+    content: Content
+    match kind := part.need("type", str):
+        case "input_text" | "output_text" | "text":
+            content = Text(part.need("text", str))
+        case "refusal":
+            content = Text(part.need("refusal", str))
+        case "input_image" if part.get("file_id", str):
+            raise part.untranslatable("an image given by `file_id`")
+        case "input_image":
+            content = Image(part.need("image_url", str), part.get("detail", str))
+        case "input_file":
+            content = decoding.read_file(part)
+        case _:
+            raise part.untranslatable(f"`{kind}` content")
+    content.cache = part.get("cache_control", dict)
+    return content
+
+
+def _thought(item: Node) -> Thought:
+    parts = item.children("content") or item.children("summary")
+    sealed = item.get("encrypted_content", str)
+    signature = (unwrap(sealed) or Signature("responses", item.value)) if sealed else None
+    return Thought("\n\n".join([part.need("text", str) for part in parts]), signature)
+
+
+def _call(item: Node, arguments: str) -> ToolUse:
+    name = tools.function_name(item.need("name", str), item.get("namespace", str))
+    return ToolUse(item.need("call_id", str), name, arguments, cache=item.get("cache_control", dict))
