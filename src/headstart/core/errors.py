@@ -58,6 +58,10 @@ class RateLimited(CallError):
     status, code, retryable = 429, "rate_limit_exceeded", True
 
 
+class OverSpent(CallError):
+    status, code = 429, "insufficient_quota"
+
+
 class ConnectFailed(CallError):
     status, code, retryable = 502, "upstream_unreachable", True
 

@@ -120,3 +120,14 @@ class CallRecord(Struct, kw_only=True):
     cap: CapNote | None = None
     retrieval: RetrievalNote | None = None
     easy: EasyNote | None = None
+
+    @property
+    def serving(self) -> AttemptRecord | None:
+        """The attempt that answered, or else the last one to fail."""
+        attempts = self.attempts
+        if len(attempts) <= 1:
+            return attempts[0] if attempts else None
+        if running := [attempt for attempt in attempts if attempt.outcome in ("ok", "cancelled")]:
+            return next((attempt for attempt in running if attempt.first_token_ms is not None), running[0])
+        failed = [attempt for attempt in attempts if attempt.outcome != "lost"] or attempts
+        return max(failed, key=lambda attempt: attempt.started_ms + attempt.duration_ms)

@@ -37,11 +37,14 @@ class Tasks:
     def on_close(self, job: Job) -> None:
         self._farewells.append(job)
 
+    async def finish(self) -> None:
+        """Wait for the work that is running."""
+        await asyncio.gather(*self._running, return_exceptions=True)
+
     async def close(self) -> None:
-        running = list(self._running)
-        for task in running:
+        for task in self._running:
             task.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
+        await self.finish()
         while self._farewells:
             await _logged(self._farewells.pop())
 

@@ -3,13 +3,17 @@
 from msgspec import Struct
 
 from headstart.config.providers import ModelConfig
-from headstart.core.types import Api
+from headstart.core.types import Api, Header
 from headstart.wire.quirks import Quirks
 
 
 class Endpoint(Struct, frozen=True):
     base_url: str  # an API's path, such as `/chat/completions`, is appended
     key: str | None = None
+
+    def url(self, path: str) -> str:
+        base, mark, query = self.base_url.partition("?")  # Azure's older URLs end in `?api-version=`
+        return f"{base.rstrip('/')}{path}{mark}{query}"
 
     def __repr__(self) -> str:
         return f"Endpoint({self.base_url!r})"
@@ -23,6 +27,16 @@ class Provider(Struct, frozen=True, kw_only=True):
     key_header: str = "authorization"
     region: str = ""
 
+    def credentials(self, endpoint: Endpoint) -> list[Header]:
+        if not endpoint.key:
+            return []
+        return [
+            (
+                self.key_header,
+                f"Bearer {endpoint.key}" if self.key_header == "authorization" else endpoint.key,
+            )
+        ]
+
 
 class Target(Struct, frozen=True, kw_only=True):
     name: str  # provider/model
@@ -32,5 +46,7 @@ class Target(Struct, frozen=True, kw_only=True):
     settings: ModelConfig  # the catalogue's figures under the user's own
 
     def api_for(self, client: Api) -> Api:
-        apis = self.provider.apis
+        apis, only = self.provider.apis, self.quirks.only_api
+        if only and only in apis:
+            return only
         return client if client in apis else apis[0]

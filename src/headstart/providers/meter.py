@@ -1,0 +1,90 @@
+"""Filling in an attempt's record from the batches that go by."""
+
+from headstart.core.errors import CallError, ConnectFailed, Refused, TimedOut
+from headstart.core.events import Batch, Reasoning, Refusal, Stop, Text, ToolArguments, Usage
+from headstart.core.notes.engine import EngineTimings
+from headstart.core.record import AttemptRecord
+from headstart.core.request import Request
+from headstart.wire.fingerprint import BYTES_PER_TOKEN, rough_tokens
+
+
+class Meter:
+    def __init__(self, request: Request, attempt: AttemptRecord) -> None:
+        self._request, self._attempt = request, attempt
+        self._clock = request.call.clock
+        self._began = request.call.arrived + attempt.started_ms / 1000
+        self._first_token = self._last_token = self._longest_gap = 0.0
+        self._token_batches = self._characters = 0
+        self._reasoned_aloud = False
+        self.sent = self.complete = False
+
+    def headers(self, status: int, connect_ms: float) -> None:
+        attempt = self._attempt
+        attempt.status, attempt.connect_ms = status, connect_ms
+        attempt.headers_ms = (self._clock() - self._began) * 1000
+
+    def see(self, batch: Batch) -> None:
+        attempt = self._attempt
+        if batch.token:
+            now = self._clock()
+            if not self._token_batches:
+                self._first_token = now
+                attempt.first_token_ms = (now - self._began) * 1000
+            elif now - self._last_token > self._longest_gap:
+                self._longest_gap = now - self._last_token
+            self._last_token = now
+            self._token_batches += 1
+            if batch.visible and attempt.first_visible_ms is None:
+                attempt.first_visible_ms = (now - self._began) * 1000
+        for event in batch.events:
+            if isinstance(event, (Text, ToolArguments, Refusal)):
+                self._characters += len(event.text)
+            elif isinstance(event, Reasoning):
+                self._characters += len(event.text)
+                self._reasoned_aloud = True
+            elif isinstance(event, Usage):
+                attempt.usage = event
+            elif isinstance(event, Stop):
+                attempt.stop = event.reason
+            elif isinstance(event, EngineTimings):
+                attempt.engine = event
+        self.complete = batch.final
+
+    def close(self, error: BaseException | None) -> None:
+        attempt = self._attempt
+        attempt.duration_ms = (self._clock() - self._began) * 1000
+        if self.complete:
+            attempt.outcome = "ok"
+            if attempt.first_token_ms is None:  # an empty answer is still an answer
+                attempt.first_token_ms = attempt.duration_ms
+        elif isinstance(error, CallError):
+            attempt.outcome = "timeout" if isinstance(error, TimedOut) else "error"
+            attempt.error = error.message[:500]
+            if isinstance(error, Refused):
+                attempt.status = error.status
+        unbilled = isinstance(error, ConnectFailed | Refused) and not self._token_batches
+        if self.sent and not unbilled and not (self.complete and attempt.usage.input_tokens):
+            self._estimate_usage()
+        if self._token_batches > 1:
+            self._measure_generation()
+
+    def _estimate_usage(self) -> None:
+        known = self._attempt.usage
+        seen = max(self._token_batches, self._characters // BYTES_PER_TOKEN)
+        self._attempt.estimated = True
+        self._attempt.usage = Usage(
+            input_tokens=known.input_tokens or rough_tokens(self._request),
+            cached_tokens=known.cached_tokens,
+            cache_write_tokens=known.cache_write_tokens,
+            cache_write_1h_tokens=known.cache_write_1h_tokens,
+            output_tokens=max(known.output_tokens, seen),
+        )
+
+    def _measure_generation(self) -> None:
+        attempt, seconds = self._attempt, self._last_token - self._first_token
+        attempt.longest_gap_ms = self._longest_gap * 1000
+        # Hidden reasoning was produced before the first token that we saw.
+        hidden = 0 if self._reasoned_aloud else attempt.usage.reasoning_tokens
+        tokens = attempt.usage.output_tokens - hidden
+        if tokens > 1 and seconds > 0:
+            attempt.tokens_per_second = (tokens - 1) / seconds
