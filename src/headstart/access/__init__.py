@@ -1,0 +1,1 @@
+"""Gateway keys, and the limits that they carry."""

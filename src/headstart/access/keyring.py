@@ -1,0 +1,106 @@
+"""Every key, in memory. A copy on disk lets the gateway start at once, and without its database."""
+
+import asyncio
+import logging
+import tempfile
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import msgspec
+
+from headstart.access.key import Key, digest_of
+from headstart.core.tasks import Tasks
+from headstart.ledger.database import Database, DatabaseUnavailable
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+log = logging.getLogger(__name__)
+
+REFRESH_SECONDS = 0.5
+
+
+class Keyring:
+    def __init__(self, data_dir: Path, database: Database) -> None:
+        self._copy, self._database = data_dir / "keys.json", database
+        self._by_name: dict[str, Key] = {}
+        self._by_digest: dict[str, Key] = {}
+        self._copied: list[Key] | None = None
+        self._unsaved: defaultdict[str, float] = defaultdict(float)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, data_dir: Path, database: Database) -> AsyncIterator[Self]:
+        keyring, tasks = cls(data_dir, database), Tasks()
+        if database.exists() and (not keyring._read_copy() or database.url):
+            await keyring.refresh()
+        tasks.every(REFRESH_SECONDS, keyring.refresh)
+        try:
+            yield keyring
+        finally:
+            await tasks.close()
+            if keyring._unsaved:
+                await keyring.refresh()
+
+    @property
+    def required(self) -> bool:
+        """Revoked keys count: revoking the last one must not open the gateway to all."""
+        return bool(self._by_name)
+
+    def find(self, secret: str) -> Key | None:
+        return self._by_digest.get(digest_of(secret))
+
+    def named(self, name: str) -> Key | None:
+        return self._by_name.get(name)
+
+    def charge(self, name: str, dollars: float) -> None:
+        self._unsaved[name] += dollars
+
+    async def refresh(self) -> None:
+        """Save what has been spent, and take up what others have changed."""
+        saving, self._unsaved = self._unsaved, defaultdict(float)
+        run = self._database.write if saving else self._database.read
+        try:
+            keys = await asyncio.shield(run(lambda connection: _exchange(connection, saving)))
+        except DatabaseUnavailable as error:
+            log.debug("keys stay as they were: %s", error)  # the ledger reports the outage
+            for name, dollars in saving.items():
+                self.charge(name, dollars)
+            return
+        self._take_up(keys)
+        if keys != self._copied:
+            self._copied = keys
+            await asyncio.to_thread(self._write_copy, keys)
+
+    def _take_up(self, keys: list[Key]) -> None:
+        self._by_name = {key.name: key for key in keys}
+        self._by_digest = {key.digest: key for key in keys if not key.revoked}
+
+    def _read_copy(self) -> bool:
+        try:
+            self._copied = msgspec.json.decode(self._copy.read_bytes(), type=list[Key])
+        except (OSError, msgspec.DecodeError) as error:
+            log.debug("no copy of the keys; asking the database: %s", error)
+            return False
+        self._take_up(self._copied)
+        return True
+
+    def _write_copy(self, keys: list[Key]) -> None:
+        try:
+            self._copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._copy.parent) as folder:
+                draft = Path(folder, self._copy.name)
+                draft.write_bytes(msgspec.json.encode(keys))
+                draft.replace(self._copy)
+        except OSError as error:
+            log.warning("cannot write %s: %s", self._copy, error.strerror)
+
+
+def _exchange(connection: "Connection", spent: Mapping[str, float]) -> list[Key]:
+    from headstart.access import table
+
+    table.charge(connection, spent)
+    return table.all_keys(connection)

@@ -1,0 +1,139 @@
+"""Holding a key to its routes and limits: reserve what a call may use, then settle for what it did."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from headstart.access.allowance import LocalAllowance
+from headstart.access.balance import Claim, Counters, CountersDown, Denial
+from headstart.access.key import Key
+from headstart.access.keyring import Keyring
+from headstart.core.errors import CallError, Forbidden, OverSpent, RateLimited, Unauthorized
+from headstart.core.events import Usage
+from headstart.core.handler import Answer, Handler
+from headstart.core.record import CallRecord
+from headstart.core.request import Request
+from headstart.core.tasks import Tasks
+from headstart.ledger.prices import PriceBook
+from headstart.providers.target import Target
+from headstart.wire.fingerprint import prompt_bytes
+from headstart.wire.outline import outline
+
+log = logging.getLogger(__name__)
+
+# Until the provider has counted, estimates lean high.
+BYTES_PER_TOKEN = 3
+TOKENS_PER_ATTACHMENT = 2000
+USUAL_OUTPUT_TOKENS = 1024  # held against the token rate where a request sets no limit
+UNKNOWN_MAX_OUTPUT = 4096  # held against the spend limit where neither the request nor the model has one
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
+
+class Reach(NamedTuple):
+    targets: Sequence[Target]
+    attempts: int
+
+
+class _Reservation(NamedTuple):
+    key: Key
+    claim: Claim
+    counters: Counters
+    denial: Denial | None
+
+
+class Limits:
+    def __init__(self, keys: Keyring, counters: Counters, prices: PriceBook) -> None:
+        self._keys, self._counters, self._prices = keys, counters, prices
+        self._allowance: LocalAllowance | None = None  # for as long as an outage lasts
+        self._reservations: dict[str, asyncio.Task[_Reservation]] = {}
+        self._tasks = Tasks()
+
+    @asynccontextmanager
+    async def within(
+        self, inner: Handler, reach: Callable[[], Reach], request: Request
+    ) -> AsyncIterator[Answer]:
+        record, key = request.call.record, self._keys.named(request.caller)
+        if key is None or key.revoked:
+            raise Unauthorized(f"the key {request.caller!r} has been revoked")
+        # A call that a route makes for its own levers, such as a summary, may go to any target.
+        if record.parent is None and not key.allows(record.route):
+            raise Forbidden(
+                f"the key {key.name!r} may use only {', '.join(key.routes)}, not {record.route!r}"
+            )
+        if key.limited:
+            claim = await self._claim(key, request, reach())
+            # In a task of its own, so that what is reserved is settled even if the client leaves now.
+            reserving = self._reservations[record.id] = asyncio.create_task(self._reserve(key, claim))
+            if denial := (await asyncio.shield(reserving)).denial:
+                raise _refusal(key, claim, denial)
+        async with inner(request) as answer:
+            yield answer
+
+    def settle(self, record: CallRecord) -> None:
+        self._tasks.spawn(self._settle(record, self._reservations.pop(record.id, None)))
+
+    async def close(self) -> None:
+        await self._tasks.finish()
+
+    async def _claim(self, key: Key, request: Request, reach: Reach) -> Claim:
+        attachments = sum(len(turn.media) for turn in outline(request).turns)
+        tokens_in = len(prompt_bytes(request)) // BYTES_PER_TOKEN + attachments * TOKENS_PER_ATTACHMENT
+        limit = max(_count(request.body.get(field)) for field in _LIMIT_FIELDS)
+        answers = 0 if request.call.record.api == "embeddings" else _count(request.body.get("n")) or 1
+        dollars = 0.0
+        for target in reach.targets if key.spend_limit is not None else ():
+            tokens_out = answers * (limit or target.settings.max_output or UNKNOWN_MAX_OUTPUT)
+            cost = await self._cost(target.name, Usage(input_tokens=tokens_in, output_tokens=tokens_out))
+            if cost is None:
+                raise Forbidden(
+                    f"the key {key.name!r} has a spend limit, so {target.name} needs `prices` configured"
+                )
+            dollars = max(dollars, cost * reach.attempts)
+        return Claim(tokens_in + answers * (limit or USUAL_OUTPUT_TOKENS), dollars)
+
+    async def _cost(self, target: str, usage: Usage) -> float | None:
+        if self._prices.cost(target, usage) is None:  # perhaps only not loaded yet
+            await asyncio.to_thread(self._prices.load, [target])
+        return self._prices.cost(target, usage)
+
+    async def _reserve(self, key: Key, claim: Claim) -> _Reservation:
+        try:
+            denial = await self._counters.reserve(key, claim)
+        except CountersDown as error:
+            if self._allowance is None:
+                log.error("limited keys draw on a local allowance until their counters are back: %s", error)
+                self._allowance = LocalAllowance()
+            return _Reservation(key, claim, self._allowance, await self._allowance.reserve(key, claim))
+        self._allowance = None
+        return _Reservation(key, claim, self._counters, denial)
+
+    async def _settle(self, record: CallRecord, reserving: asyncio.Task[_Reservation] | None) -> None:
+        dollars = sum([await self._cost(attempt.target, attempt.usage) or 0.0 for attempt in record.attempts])
+        tokens = record.input_tokens + record.output_tokens if record.attempts else 0
+        if reserving and not (reserved := await reserving).denial:
+            try:
+                await reserved.counters.settle(reserved.key, reserved.claim, Claim(tokens, dollars))
+            except CountersDown as error:
+                log.warning("call %s stays reserved until its key has rested: %s", record.id, error)
+        if dollars:
+            self._keys.charge(record.caller, dollars)
+
+
+def _count(value: object) -> int:
+    return min(int(value), 1 << 31) if isinstance(value, int | float) and value > 0 else 0
+
+
+def _refusal(key: Key, claim: Claim, denial: Denial) -> CallError:
+    if denial.limit == "spent":
+        return OverSpent(
+            f"this call may cost ${claim.dollars:.4f}, more than the key {key.name!r} has left of its "
+            f"${key.spend_limit:g}; a lower output limit reserves less"
+        )
+    reasons = {
+        "rpm": f"is over its {key.rpm} requests a minute",
+        "tpm": f"is over its {key.tpm} tokens a minute",
+        "held": "has all that it may spend just now reserved",
+    }
+    return RateLimited(f"the key {key.name!r} {reasons[denial.limit]}", retry_after=denial.wait)

@@ -1,0 +1,66 @@
+"""Balances for several machines. The script is `Balance` in Lua, so that each change is one atomic step."""
+
+import msgspec
+
+from headstart.access.balance import HOLD_SECONDS, MINUTE, Claim, CountersDown, Denial
+from headstart.access.key import Key
+from headstart.cluster.link import RedisDown, RedisLink
+
+_SCRIPT = f"""
+local asked = cjson.decode(ARGV[1])
+local key, claim, used = asked.key, asked.claim, asked.used
+local stored = redis.call('HMGET', KEYS[1], 'requests', 'tokens', 'spent', 'held', 'at')
+for field = 1, 5 do stored[field] = tonumber(stored[field]) or 0 end
+local requests, tokens, spent, held, at = unpack(stored)
+local rpm, tpm, limit = tonumber(key.rpm), tonumber(key.tpm), tonumber(key.spend_limit)
+
+local clock = redis.call('TIME')
+local now = clock[1] + clock[2] / 1e6
+local rested = math.max(0, now - at)
+requests = rpm and math.max(0, requests - rested * rpm / {MINUTE}) or 0
+tokens = tpm and math.max(0, tokens - rested * tpm / {MINUTE}) or 0
+if rested > {HOLD_SECONDS} then held = 0 end
+
+local function reserve()
+  spent = math.max(spent, key.spent)
+  if limit and spent + claim.dollars > limit then return 'spent', 0 end
+  if limit and spent + held + claim.dollars > limit then return 'held', 1 end
+  local over = rpm and requests + 1 - rpm or 0
+  if over > 0 then return 'rpm', over / rpm * {MINUTE} end
+  over = tpm and tokens + math.min(claim.tokens, tpm) - tpm or 0
+  if over > 0 then return 'tpm', over / tpm * {MINUTE} end
+  requests, tokens, held = requests + 1, tokens + claim.tokens, held + claim.dollars
+end
+
+local denied, wait
+if used then
+  tokens = math.max(0, tokens + used.tokens - claim.tokens)
+  held, spent = math.max(0, held - claim.dollars), spent + used.dollars
+else
+  denied, wait = reserve()
+end
+redis.call('HSET', KEYS[1], 'requests', requests, 'tokens', tokens, 'spent', spent, 'held', held,
+           'at', math.max(now, at))
+return denied and cjson.encode({{limit = denied, wait = wait}})
+"""
+
+
+class RedisCounters:
+    def __init__(self, link: RedisLink) -> None:
+        self._link = link
+        self._script = link.client.register_script(_SCRIPT)
+
+    async def reserve(self, key: Key, claim: Claim) -> Denial | None:
+        denial = await self._run(key, claim=claim)
+        return msgspec.json.decode(denial, type=Denial) if denial else None
+
+    async def settle(self, key: Key, claim: Claim, used: Claim) -> None:
+        await self._run(key, claim=claim, used=used)
+
+    async def _run(self, key: Key, **claims: Claim) -> bytes | None:
+        name, asked = f"headstart:1:balance:{key.digest}", msgspec.json.encode({"key": key, **claims})
+        try:
+            denial: bytes | None = await self._link.ask(lambda: self._script([name], [asked]))
+        except RedisDown as error:
+            raise CountersDown(str(error)) from error
+        return denial

@@ -1,0 +1,1 @@
+"""What several workers or machines share: a store, a salt and one leader."""

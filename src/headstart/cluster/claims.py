@@ -1,0 +1,18 @@
+"""Agreeing on a value through the database."""
+
+import time
+
+from sqlalchemy import Connection, select
+
+from headstart.ledger.sql.engine import upsert
+from headstart.ledger.sql.tables.claims import claims
+
+
+def claim(connection: Connection, name: str, value: str, seconds: float | None = None) -> str:
+    """Set or renew `name`, unless another value holds it. Either way, return the value in force."""
+    now = time.time()
+    ours = {"value": value, "expires": None if seconds is None else now + seconds}
+    free = (claims.c.value == value) | (claims.c.expires < now)
+    statement = upsert(connection, claims).values(name=name, **ours)
+    connection.execute(statement.on_conflict_do_update(index_elements=["name"], set_=ours, where=free))
+    return str(connection.scalar(select(claims.c.value).where(claims.c.name == name)))

@@ -1,0 +1,66 @@
+"""The connection to Redis or Valkey. Once it has failed, nobody waits for it until it is back."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from redis import RedisError
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from headstart.core.errors import UserError
+from headstart.core.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+CALL_WAIT_SECONDS = 0.25  # the longest that a call waits, once, to find out that Redis has gone
+LONG_WAIT_SECONDS = 3.0
+PROBE_SECONDS = 0.5
+CONNECTIONS = 32
+
+
+class RedisDown(Exception):
+    pass
+
+
+class RedisLink:
+    def __init__(self, url: str, tasks: Tasks) -> None:
+        try:
+            # No retries: the scripts count, so none is safe to run twice.
+            pool = BlockingConnectionPool.from_url(
+                url, max_connections=CONNECTIONS, retry=Retry(NoBackoff(), 0)
+            )
+        except ValueError as error:
+            raise UserError("server.redis_url: write a URL such as redis://127.0.0.1:6379/0") from error
+        self.client = Redis.from_pool(pool)
+        self._trouble: str | None = None
+        tasks.every(PROBE_SECONDS, self._probe)
+        tasks.on_close(self.client.aclose)
+
+    async def ask(self, command: Callable[[], Awaitable[T]], wait: float = CALL_WAIT_SECONDS) -> T:
+        if self._trouble is None:
+            try:
+                async with asyncio.timeout(wait):
+                    return await command()
+            except (RedisError, OSError) as error:
+                if self._trouble is None:
+                    self._trouble = str(error) or f"no answer in {wait:g} s"
+                    log.error("Redis is out of reach; each worker carries on alone: %s", self._trouble)
+        raise RedisDown(self._trouble)
+
+    async def _probe(self) -> None:
+        if self._trouble is None:
+            return
+        try:
+            async with asyncio.timeout(CALL_WAIT_SECONDS):
+                await self.client.connection_pool.disconnect(inuse_connections=False)
+                await self.client.ping()
+        except (RedisError, OSError) as error:
+            log.debug("Redis is still out of reach: %r", error)
+        else:
+            log.warning("Redis is back")
+            self._trouble = None

@@ -1,0 +1,81 @@
+"""Choosing where shared state lives: on this machine's disk, or in Redis and PostgreSQL."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from headstart.access.balance import Counters
+from headstart.access.file_counters import FileCounters
+from headstart.cluster.leader import RENEW_SECONDS, FileLeader, LeaseLeader
+from headstart.config.schema import Config
+from headstart.core.services import Store
+from headstart.core.tasks import Tasks
+from headstart.ledger.database import Database, DatabaseUnavailable
+from headstart.ledger.ledger import Ledger
+from headstart.ledger.salt import load_salt
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+log = logging.getLogger(__name__)
+
+
+class Shared(NamedTuple):
+    salt: bytes
+    store: Store
+    counters: Counters
+    leads: Callable[[], bool]
+
+
+@asynccontextmanager
+async def open_shared(config: Config, ledger: Ledger, *, may_lead: bool) -> AsyncIterator[Shared]:
+    tasks, database = Tasks(), ledger.database
+    try:
+        salt = load_salt(config.data_dir)
+        if database.url:
+            salt = await _common_salt(database, salt, config.data_dir / "salt")
+        leader = LeaseLeader(database) if database.url else FileLeader(config.data_dir / "leader.lock")
+        if may_lead:
+            await leader.renew()
+            tasks.every(RENEW_SECONDS, leader.renew)
+            tasks.on_close(leader.resign)
+        yield Shared(salt, *_store_and_counters(config, ledger, tasks), leader.leads)
+    finally:
+        await tasks.close()
+
+
+def _store_and_counters(config: Config, ledger: Ledger, tasks: Tasks) -> tuple[Store, Counters]:
+    if config.server.redis_url is None:
+        counters = FileCounters(config.data_dir / "counters.db")
+        tasks.on_close(counters.close)
+        return ledger.store, counters
+    from headstart.access.redis_counters import RedisCounters
+    from headstart.cluster.link import RedisLink
+    from headstart.cluster.store import RedisStore
+
+    link = RedisLink(config.server.redis_url, tasks)
+    return RedisStore(link, tasks), RedisCounters(link)
+
+
+async def _common_salt(database: Database, ours: bytes, copy: Path) -> bytes:
+    """The first machine's salt is everyone's, or their cache keys would differ."""
+
+    def agree(connection: "Connection") -> bytes:
+        from headstart.cluster.claims import claim
+
+        return bytes.fromhex(claim(connection, "salt", ours.hex()))
+
+    try:
+        salt = await database.write(agree)
+    except DatabaseUnavailable as error:
+        log.warning("starting with this machine's own copy of the salt and the keys: %s", error)
+        return ours
+    if salt != ours:
+        try:
+            await asyncio.to_thread(copy.write_bytes, salt)
+        except OSError as error:
+            log.warning("cannot write %s: %s", copy, error.strerror)
+    return salt
