@@ -1,0 +1,193 @@
+"""Owns everything that outlives a configuration, and swaps configurations under running calls."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from random import Random
+from typing import Self
+
+import msgspec
+
+from headstart.access.keyring import Keyring
+from headstart.access.limits import Limits
+from headstart.cluster.shared import Shared, open_shared
+from headstart.config.providers import ModelConfig
+from headstart.config.schema import Config
+from headstart.core.errors import UserError
+from headstart.core.record import CallRecord
+from headstart.core.services import Services
+from headstart.core.tasks import Tasks
+from headstart.embedding.local import LocalEmbedder
+from headstart.engine.engines import Engines
+from headstart.gateway.dispatch import Dispatcher
+from headstart.gateway.recording import Recorder
+from headstart.gateway.routes import MAX_REMEMBERED, Routes
+from headstart.insight.watch import watch
+from headstart.ledger.ledger import Ledger
+from headstart.pipeline import Parts
+from headstart.providers.registry import Registry
+from headstart.providers.screen import Screen
+from headstart.providers.target import Target
+from headstart.providers.transport import Transport
+from headstart.routing.admission import Gate
+from headstart.routing.fleet import Fleet
+
+RETIRE_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A process's place among the workers that serve on one machine."""
+
+    index: int = 0
+    workers: int = 1
+
+    def share(self, slots: int) -> int:
+        return max(1, slots // self.workers + (self.index < slots % self.workers))
+
+
+class Gateway:
+    # These change together, at each reload.
+    config: Config
+    registry: Registry
+    services: Services
+    pipeline: Dispatcher
+    engines: Engines
+
+    def __init__(
+        self,
+        config: Config,
+        environ: Mapping[str, str],
+        seat: Seat,
+        ledger: Ledger,
+        keys: Keyring,
+        shared: Shared,
+    ) -> None:
+        self.config, self.ledger, self.keys = config, ledger, keys
+        self.clock = time.monotonic
+        self.tasks = Tasks(shared.leads)
+        self.transport = Transport()
+        self.engines = Engines(config)
+        self._environ, self._seat = environ, seat
+        self._limits = Limits(keys, shared.counters, ledger.prices)
+        self._gates: dict[tuple[str, int | None, int | None], Gate] = {}
+        self._recorder = Recorder(self._keep, shared.salt, config.server.store_text)
+        self.pipeline = Dispatcher(self.clock, self._recorder, self._limits)
+        self.services = Services(
+            clock=self.clock,
+            random=Random(),
+            salt=shared.salt,
+            data_dir=config.data_dir,
+            store=shared.store,
+            prices=ledger.prices,
+            embedder=LocalEmbedder(),
+            calls=self.pipeline,
+            tasks=self.tasks,
+        )
+        self.watch = watch(config, ledger, self.tasks)
+        self._fleet, self._screen = Fleet(self.services), Screen(self.services)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, config: Config, *, environ: Mapping[str, str] = os.environ, seat: Seat | None = None
+    ) -> AsyncIterator[Self]:
+        """Without a `seat` it only makes calls: it runs no schedules and sends no alerts."""
+        async with AsyncExitStack() as exits:
+            ledger = Ledger(config)
+            exits.push_async_callback(ledger.close)
+            keys = await exits.enter_async_context(Keyring.open(config.data_dir, ledger.database))
+            shared = await exits.enter_async_context(open_shared(config, ledger, may_lead=seat is not None))
+            gateway = cls(config, environ, seat or Seat(), ledger, keys, shared)
+            exits.push_async_callback(gateway._close)
+            restoring = gateway.tasks.spawn(gateway._fleet.restore())
+            if config.routes:  # only they rank, so only they are worth a slower start
+                await restoring
+            await gateway._take_up(config, gateway.engines)
+            await ledger.start()
+            yield gateway
+
+    async def reload(self, config: Config) -> None:
+        """New calls use `config`; those in flight finish as they began. If it is bad, nothing changes."""
+        for key in ("host", "port", "data_dir", "workers", "redis_url", "database_url"):
+            if getattr(config.server, key) != getattr(self.config.server, key):
+                raise UserError(f"server.{key}: changing it takes a restart")
+        recorder, tasks, engines = self._recorder, self.services.tasks, self.engines
+        same_engines = config.engines == self.config.engines
+        await self._take_up(config, engines if same_engines else Engines(config))
+        self.ledger.configure(config)
+        self.watch.configure(config)
+        self.tasks.spawn(_retire(recorder, tasks, None if same_engines else engines))
+
+    async def _take_up(self, config: Config, engines: Engines) -> None:
+        self._check_slots(config)
+        local = {
+            n: ModelConfig(window=engines.window(n), max_concurrency=engines.max_concurrency(n))
+            for n in engines.names
+        }
+        registry = Registry(config, self._environ, local)
+        recorder = Recorder(self._keep, self.services.salt, config.server.store_text)
+        pipeline = Dispatcher(self.clock, recorder, self._limits)
+        services = replace(self.services, calls=pipeline, tasks=Tasks(self.tasks.leads))
+        target = lru_cache(MAX_REMEMBERED)(registry.target)
+        parts = Parts(
+            config, services, target, self._gate, self.transport, engines.endpoint, self._fleet, self._screen
+        )
+        try:
+            pipeline.routes = Routes(registry, parts)
+            if any(route.retrieve for route in config.routes.values()):
+                await parts.sources.ready()
+        except BaseException:
+            await services.tasks.close()
+            raise
+        self.config, self.registry, self.services, self.engines = config, registry, services, engines
+        self.pipeline, self._recorder = pipeline, recorder
+
+    def _check_slots(self, config: Config) -> None:
+        for name, provider in config.providers.items():
+            limits = [
+                provider.max_concurrency,
+                *(model.max_concurrency for model in provider.models.values()),
+            ]
+            if any(limit and limit < self._seat.workers for limit in limits):
+                raise UserError(
+                    f"providers.{name}: each worker needs a slot; raise max_concurrency or lower workers"
+                )
+
+    def _gate(self, target: Target) -> Gate:
+        settings = target.settings
+        key = (target.name, settings.max_concurrency, settings.max_queue)
+        if key not in self._gates:
+            ours = msgspec.structs.replace(
+                settings, max_concurrency=self._seat.share(settings.max_concurrency or 1)
+            )
+            self._gates[key] = Gate(msgspec.structs.replace(target, settings=ours), self.clock)
+        return self._gates[key]
+
+    def _keep(self, record: CallRecord) -> None:
+        if record.caller:
+            self._limits.settle(record)
+        self.ledger.record(record)
+
+    async def _close(self) -> None:
+        await self.services.tasks.close()
+        await self.tasks.close()
+        await asyncio.sleep(0)  # the last records are handed over in the loop's next turn
+        await self._limits.close()
+        await self.engines.close()
+        await self.transport.close()
+
+
+async def _retire(recorder: Recorder, tasks: Tasks, engines: Engines | None) -> None:
+    tasks.leads = lambda: False
+    try:
+        while recorder.in_flight:  # noqa: ASYNC110
+            await asyncio.sleep(RETIRE_POLL_SECONDS)
+    finally:
+        await tasks.close()
+        if engines:
+            await engines.close()

@@ -1,0 +1,141 @@
+"""The outermost handler: whatever happens to a call, it ends in exactly one record."""
+
+import asyncio
+from collections.abc import Callable
+from types import TracebackType
+from typing import Self
+
+from headstart.core.errors import CallError
+from headstart.core.events import Batch, Stop, Text, Usage
+from headstart.core.handler import Answer, Handler
+from headstart.core.record import CallRecord
+from headstart.core.request import Request
+from headstart.wire.fingerprint import fingerprint
+from headstart.wire.outline import outline
+
+
+class Recorder:
+    def __init__(self, keep: Callable[[CallRecord], None], salt: bytes, store_text: bool) -> None:
+        self._keep, self._salt, self.store_text = keep, salt, store_text
+        self.in_flight = 0
+
+    def __call__(self, inner: Handler, request: Request) -> "_Recording":
+        return _Recording(self, inner, request)
+
+    def finish(self, request: Request) -> None:
+        self.in_flight -= 1
+        record, prompt = request.call.record, outline(request)
+        hashes = fingerprint(request, self._salt)
+        record.request_hash, record.prompt_hash = hashes.request_hash, hashes.prompt_hash
+        record.prefix_hashes, record.sizes = hashes.prefix_hashes, prompt.sizes
+        if self.store_text:
+            record.prompt_text = "\n\n".join(f"{turn.role}: {turn.text}{turn.other}" for turn in prompt.turns)
+        self._keep(record)
+
+
+class _Recording:
+    _answer: Answer
+
+    def __init__(self, recorder: Recorder, inner: Handler, request: Request) -> None:
+        self._recorder, self._inner, self._request = recorder, inner, request
+        self._record = request.call.record
+        self._said: list[str] | None = [] if recorder.store_text else None
+        self._usage: Usage | None = None
+        self._complete = False
+
+    async def __aenter__(self) -> Self:
+        self._recorder.in_flight += 1
+        try:
+            self._opened = self._inner(self._request)
+            self._answer = await self._opened.__aenter__()
+        except BaseException as error:
+            self._end(error)
+            raise
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            await self._opened.__aexit__(kind, error, traceback)
+        finally:
+            self._end(error)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Batch:
+        batch, record = await anext(self._answer), self._record
+        if record.ttft_ms is None:
+            self._before_first_output(batch)
+        if self._said is not None:
+            self._said += [event.text for event in batch.events if isinstance(event, Text)]
+        if not record.attempts:  # a cache is answering, so no meter sees this
+            self._read_totals(batch)
+        self._complete = batch.final
+        return batch
+
+    def _before_first_output(self, batch: Batch) -> None:
+        record = self._record
+        if attempt := record.serving:
+            record.target = attempt.target
+        if batch.token:
+            now = self._request.call.elapsed_ms()
+            record.first_token_ms = record.first_token_ms or now
+            record.ttft_ms = now if batch.visible else None
+
+    def _read_totals(self, batch: Batch) -> None:
+        for event in batch.events:
+            if isinstance(event, Usage):
+                self._usage = event
+            elif isinstance(event, Stop):
+                self._record.stop = event.reason
+
+    def _end(self, error: BaseException | None) -> None:
+        record = self._record
+        record.total_ms = self._request.call.elapsed_ms()
+        if isinstance(error, CallError):
+            record.outcome, record.status, record.error = "error", error.status, error.message[:500]
+        elif isinstance(error, Exception) and not isinstance(error, ConnectionError):
+            record.outcome, record.status, record.error = "error", 500, type(error).__name__
+        elif self._complete:  # even if the client then hung up
+            record.outcome, record.status = "ok", 200
+        if self._said is not None:
+            record.answer_text = "".join(self._said)
+        summarize(record, self._usage)
+        # Hashing can wait until the answer has been written.
+        asyncio.get_running_loop().call_soon(self._recorder.finish, self._request)
+
+
+def summarize(record: CallRecord, usage: Usage | None = None) -> None:
+    """Fill in what follows from a finished call's attempts."""
+    if attempt := record.serving:
+        record.target, record.provider, record.model = attempt.target, attempt.provider, attempt.model
+        record.region, record.stop, usage = attempt.region, attempt.stop, attempt.usage
+        record.longest_gap_ms, record.tokens_per_second = attempt.longest_gap_ms, attempt.tokens_per_second
+    if usage:
+        record.input_tokens, record.cached_tokens = usage.input_tokens, usage.cached_tokens
+        record.output_tokens = usage.output_tokens
+    record.phases = phases(record, record.total_ms)
+
+
+def phases(record: CallRecord, until_ms: float) -> dict[str, float]:
+    """Cut the time since the call's arrival into consecutive spans, leaving out those not reached."""
+    ends: list[tuple[str, float | None]] = []
+    if attempt := record.serving:
+        began, queued = attempt.started_ms, attempt.started_ms + attempt.queue_ms
+        answered = None if attempt.headers_ms is None else began + attempt.headers_ms
+        ends += [("gateway", record.attempts[0].started_ms), ("failover", began), ("queue", queued)]
+        ends += [("connect", queued + attempt.connect_ms), ("upstream_wait", answered)]
+    ends += [("first_token" if attempt or record.cache == "joined" else "gateway", record.first_token_ms)]
+    ends += [("first_visible", record.ttft_ms), ("generation", until_ms)]
+
+    spans, reached = {"gateway": 0.0, **record.phases}, sum(record.phases.values())
+    for name, end in ends:
+        length = max(0.0, (until_ms if end is None else min(end, until_ms)) - reached)
+        if length or name not in ("failover", "queue"):
+            spans[name] = spans.get(name, 0.0) + length
+        reached += length
+        if end is None:
+            break
+    return spans

@@ -1,0 +1,78 @@
+"""From the `model` that a client names to the handler that serves it."""
+
+import functools
+from fnmatch import fnmatchcase
+
+from headstart.access.limits import Reach
+from headstart.config.schema import Route
+from headstart.core.errors import UnknownModel, UserError
+from headstart.core.handler import Handler
+from headstart.pipeline import Parts, build_route
+from headstart.providers.registry import Registry
+from headstart.providers.target import Target
+
+MAX_REMEMBERED = 1024  # clients may name any model of a provider
+WARM_EVERY_SECONDS = 10
+
+
+class Routes:
+    def __init__(self, registry: Registry, parts: Parts) -> None:
+        self._registry, self._parts = registry, parts
+        self._named = parts.config.routes
+        self._targets = {name: self._targets_of(name, route) for name, route in self._named.items()}
+        self._handlers = {name: build_route(name, route, parts) for name, route in self._named.items()}
+        self._used: set[str] = set()
+        self.name_for = functools.lru_cache(MAX_REMEMBERED)(self._name_for)
+        self._direct = functools.lru_cache(MAX_REMEMBERED)(self._build_direct)
+        parts.services.tasks.every(WARM_EVERY_SECONDS, self._keep_connections_warm)
+
+    def handler(self, name: str) -> Handler:
+        if name in self._handlers:
+            self._used.add(name)
+            return self._handlers[name]
+        return self._direct(name)
+
+    def reach(self, name: str) -> Reach:
+        """Where a call may go, and how many attempts it may pay for."""
+        if name not in self._named:
+            return Reach([self._parts.target(name)], attempts=1)
+        route = self._named[name]
+        cuts_attempts_short = route.race or route.timeouts.first_token
+        return Reach(self._targets[name], attempts=max(2, len(route.targets)) if cuts_attempts_short else 1)
+
+    def models(self) -> list[str]:
+        aliases = [alias for route in self._named.values() for alias in route.aliases if "*" not in alias]
+        return list(dict.fromkeys([*self._named, *aliases, *self._registry.names()]))
+
+    def _name_for(self, model: str) -> str:
+        """The route that a model's name stands for: a named one, or else the one target."""
+        if model in self._named:
+            return model
+        exact = [name for name, route in self._named.items() if model in route.aliases]
+        wild = [
+            name for name, route in self._named.items() if any(fnmatchcase(model, a) for a in route.aliases)
+        ]
+        return (exact or wild or [self._registry.target(model).name])[0]
+
+    def _build_direct(self, target: str) -> Handler:
+        return build_route(target, Route(targets=(target,), pick="in-order", prefix_cache=False), self._parts)
+
+    def _targets_of(self, name: str, route: Route) -> list[Target]:
+        named = {"targets": route.targets, "easy.targets": route.easy.targets if route.easy else ()}
+        summarizer = route.context.summarizer if route.context else None
+        targets: list[Target] = []
+        try:
+            for key in named:
+                targets += map(self._registry.target, named[key])
+            if summarizer:
+                key = "context.summarizer"
+                self._name_for(summarizer)
+        except UnknownModel as error:
+            raise UserError(f"routes.{name}.{key}: {error}") from error
+        return targets
+
+    async def _keep_connections_warm(self) -> None:
+        """A backup is seldom called, and would otherwise begin its race with a TLS handshake."""
+        used, self._used = self._used, set()
+        endpoints = [target.provider.endpoint for name in used for target in self._targets[name]]
+        await self._parts.transport.warm(endpoint.base_url for endpoint in endpoints if endpoint)

@@ -1,0 +1,79 @@
+"""One serving process: its signals, its reloads and its draining."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from socket import socket
+from typing import Any, TypeAlias
+
+from headstart.config.load import load_config
+from headstart.config.schema import Config
+from headstart.core.errors import UserError
+from headstart.gateway import Gateway, Seat
+from headstart.server.app import listening
+from headstart.server.guard import is_loopback
+
+log = logging.getLogger(__name__)
+
+OnReady: TypeAlias = Callable[[Gateway], Coroutine[Any, Any, None]]
+
+WATCH_SECONDS = 1.0
+
+
+async def run_worker(config: Config, listener: socket, seat: Seat, on_ready: OnReady) -> None:
+    """Serve until SIGTERM or SIGINT, then let streams finish and write the last records."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    async with Gateway.open(config, seat=seat) as gateway:
+        host = listener.getsockname()[0]
+        if not is_loopback(host) and not gateway.keys.required:
+            raise UserError(
+                f"listening on {host} without keys would let anyone spend yours; "
+                "run `headstart keys create NAME --admin` first"
+            )
+        reloader = _Reloader(gateway)
+        gateway.tasks.every(WATCH_SECONDS, reloader.if_changed)
+        loop.add_signal_handler(signal.SIGHUP, lambda: gateway.tasks.spawn(reloader.reload()))
+        async with listening(gateway, listener):
+            sys.setswitchinterval(0.001)  # or a busy thread holds the loop up for 5 ms at a time
+            gc.freeze()  # what is loaded stays, so collections need not walk it
+            gateway.tasks.spawn(on_ready(gateway))
+            await stop.wait()
+
+
+def configure_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("headstart").setLevel(logging.INFO)
+
+
+class _Reloader:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._file = Path(gateway.config.file) if gateway.config.file else None
+        self._one_at_a_time = asyncio.Lock()
+        self._seen = self._stamp()
+
+    async def if_changed(self) -> None:
+        if self._file and await asyncio.to_thread(self._stamp) != self._seen:
+            await self.reload()
+
+    async def reload(self) -> None:
+        async with self._one_at_a_time:
+            self._seen = await asyncio.to_thread(self._stamp)
+            try:
+                await self._gateway.reload(await asyncio.to_thread(load_config, self._file))
+            except UserError as error:
+                log.error("the old configuration stays in force: %s", error)
+            else:
+                log.info("the configuration is reloaded")
+
+    def _stamp(self) -> tuple[int, int] | None:
+        if self._file is None or not self._file.exists():
+            return None
+        status = self._file.stat()
+        return status.st_mtime_ns, status.st_size

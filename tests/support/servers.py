@@ -1,0 +1,83 @@
+"""Real Redis and PostgreSQL servers, private to the tests, that can be stopped and started."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import wait_until
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def program(name):
+    debians = os.pathsep.join(map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)))
+    found = shutil.which(name, path=debians) or shutil.which(name)
+    if not found:
+        (pytest.fail if os.environ.get("HEADSTART_REQUIRE_ALL") else pytest.skip)(f"{name} is not installed")
+    return found
+
+
+class Server:
+    def __init__(self, url, command, answers, stop_signal, user=None):
+        self.url, self._command, self._answers, self._stop_signal, self._user = (
+            url,
+            command,
+            answers,
+            stop_signal,
+            user,
+        )
+        self.process = None
+        self.start()
+
+    def start(self):
+        if self.process is None:
+            quiet = subprocess.DEVNULL
+            self.process = subprocess.Popen(
+                self._command, stdout=quiet, stderr=quiet, user=self._user, cwd="/"
+            )
+            wait_until(lambda: subprocess.run(self._answers, capture_output=True).returncode == 0)
+
+    def stop(self):
+        if self.process:
+            self.process.send_signal(signal.SIGCONT)
+            self.process.send_signal(self._stop_signal)
+            self.process.wait()
+            self.process = None
+
+
+@pytest.fixture
+def redis_server():
+    port = str(free_port())
+    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    server = Server(
+        f"redis://127.0.0.1:{port}/0", command, [program("redis-cli"), "-p", port, "ping"], signal.SIGKILL
+    )
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def postgres_server():
+    port, user = str(free_port()), "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+    initdb = program("initdb")
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        create = [initdb, "-D", folder, "-U", "headstart", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(create, check=True, capture_output=True, user=user, cwd="/")
+        command = [program("postgres"), "-D", folder, "-h", "127.0.0.1", "-p", port, "-k", folder, "-F"]
+        answers = [program("pg_isready"), "-h", "127.0.0.1", "-p", port]
+        server = Server(
+            f"postgresql://headstart@127.0.0.1:{port}/postgres", command, answers, signal.SIGINT, user
+        )
+        yield server
+        server.stop()
