@@ -1,15 +1,17 @@
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+Layer: TypeAlias = Literal["", "exact", "join", "similar", "precomputed"]
+
 
 class CacheNote(Struct, omit_defaults=True):
-    layer: Literal["", "exact", "join", "similar", "precomputed"] = ""  # the one that answered, if any
+    layer: Layer = ""  # the one that answered, if any
     saved_ms: float = 0.0  # what the first answer took, less what this call did
     saved_usd: float = 0.0  # what the first answer cost
+    entry: str | None = None  # the key by which the answer can be purged
     source: str | None = None  # the call that first got the answer
     audited: bool = False  # a similar answer was held back, to check it against this fresh one
-    agreed: bool | None = None  # the result of that check, where it was known before the call ended
 
 
 class PrefixNote(Struct, omit_defaults=True):

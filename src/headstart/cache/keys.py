@@ -1,0 +1,87 @@
+"""A request's key: a hash of everything that can change its answer, and of nothing that cannot."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from headstart.config.schema import Config, Route
+from headstart.core.request import Request
+from headstart.core.types import Header, JsonObject
+from headstart.wire.fingerprint import INCIDENTAL_FIELDS
+from headstart.wire.headers import upstream_headers
+
+_LEFT_OUT = INCIDENTAL_FIELDS | {"model"}  # the route stands for the model, whichever alias named it
+# These choose among the route's targets or shape the delivery. Any other setting is part of the key.
+_DELIVERY_SETTINGS = frozenset(
+    {"aliases", "pick", "budget", "timeouts", "race", "cache", "prefix_cache", "prewarm", "precompute"}
+)
+# An unknown header goes upstream and might matter there, so those known not to are the ones listed.
+_INCIDENTAL_HEADER = re.compile(
+    r"trace|span|session|thread|conversation|correlation|idempotency|(request|call|run)[-_]?id|retry|timing"
+    r"|^(user-agent|baggage|b3|cache-control|pragma|priority|date|dnt|newrelic|originator|http-referer)$"
+    r"|^x-(app|title|headstart-phases)$|^x-(stainless|b3|datadog|codex|envoy|amzn|claude-code)-"
+)
+
+
+class Keys:
+    def __init__(
+        self, name: str, route: Route, config: Config, scope: Callable[[Request], bytes], salt: bytes
+    ) -> None:
+        self._scope = scope
+        self._route = hashlib.sha256(salt + _settings(name, route, config))
+
+    def of(self, request: Request, caller: str | None) -> str:
+        """With no caller, the key of an answer that was computed ahead for several."""
+        return self.of_body(request, request.body, caller)
+
+    def of_body(self, request: Request, body: JsonObject, caller: str | None) -> str:
+        parts = (request.api, caller, self._scope(request), _headers(request), _essentials(request, body))
+        digest = self._route.copy()
+        digest.update(msgspec.json.encode(parts, order="sorted"))
+        return digest.hexdigest()[:32]
+
+
+def _settings(name: str, route: Route, config: Config) -> bytes:
+    own = {key: getattr(route, key) for key in route.__struct_fields__ if key not in _DELIVERY_SETTINGS}
+    targets = [*route.targets, *(route.easy.targets if route.easy else ())]
+    providers = [config.providers.get(target.partition("/")[0]) for target in targets]
+    addresses = [provider and (provider.kind, provider.api, provider.base_url) for provider in providers]
+    engines = config.engines if any(target.partition("/")[0] == "local" for target in targets) else None
+    sources = [config.sources[source] for source in route.retrieve.sources] if route.retrieve else None
+    return msgspec.json.encode((name, own, addresses, engines, sources), order="sorted", enc_hook=_plain)
+
+
+def _plain(value: Any) -> object:
+    return float(value) if isinstance(value, int | float) else vars(value)
+
+
+def _essentials(request: Request, body: JsonObject) -> JsonObject:
+    kept = {key: value for key, value in body.items() if key not in _LEFT_OUT}
+    if request.api == "responses" and isinstance(items := kept.get("input"), list):
+        kept["input"] = [_without_id(item) for item in items]
+    return kept
+
+
+def _without_id(item: Any) -> Any:
+    """Clients make up ids for the messages that they spell out. Other items' ids refer to stored state."""
+    if isinstance(item, dict) and "id" in item and ("role" in item or item.get("type") == "additional_tools"):
+        return {key: value for key, value in item.items() if key != "id"}
+    return item
+
+
+def _headers(request: Request) -> list[Header]:
+    ours = [
+        (name, value)
+        for written, value in request.headers.items()
+        if (name := written.lower()).startswith("x-headstart-")
+    ]
+    return sorted([header for header in upstream_headers(request, request.api) + ours if _matters(header[0])])
+
+
+@functools.lru_cache(1024)
+def _matters(header: str) -> bool:
+    return not _INCIDENTAL_HEADER.search(header)

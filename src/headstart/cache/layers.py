@@ -1,0 +1,147 @@
+"""A route's answer caches, in the order that they are tried: exact, precomputed, join, similar."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING, TypeAlias
+
+from headstart.cache.directives import Directives, directives
+from headstart.cache.entry import Entry, entry_from
+from headstart.cache.join import Flight
+from headstart.cache.keys import Keys
+from headstart.cache.purges import Purges
+from headstart.cache.replay import Replays
+from headstart.cache.shelf import Shelf
+from headstart.config.schema import Config, Route
+from headstart.core.events import Batch
+from headstart.core.handler import Answer, Handler
+from headstart.core.notes.cache import CacheNote, Layer
+from headstart.core.request import Request
+from headstart.core.services import Services
+
+if TYPE_CHECKING:
+    from headstart.cache.precompute import Precomputed
+    from headstart.cache.similar.layer import Probe, SimilarCache
+
+Source: TypeAlias = AbstractAsyncContextManager[Answer]
+
+
+def cached(
+    inner: Handler,
+    name: str,
+    route: Route,
+    scope: Callable[[Request], bytes],
+    config: Config,
+    services: Services,
+) -> "Caches":
+    keys = Keys(name, route, config, scope, services.salt)
+    exact = similar = precomputed = None
+    if route.cache:
+        exact = Shelf(f"cache/{name}", route.cache.ttl, route.cache.max_size, services.store)
+        if route.cache.similar:
+            from headstart.cache.similar.layer import SimilarCache
+
+            similar = SimilarCache(name, route.cache.similar, keys, exact, services)
+    if route.precompute:
+        from headstart.cache.precompute import Precomputed
+
+        precomputed = Precomputed(name, route.precompute, keys, config, services)
+    return Caches(inner, name, keys, exact, precomputed, similar, services)
+
+
+class Caches:
+    def __init__(
+        self,
+        inner: Handler,
+        name: str,
+        keys: Keys,
+        exact: Shelf | None,
+        precomputed: "Precomputed | None",
+        similar: "SimilarCache | None",
+        services: Services,
+    ) -> None:
+        self._inner, self._keys, self._prices = inner, keys, services.prices
+        self._exact, self._precomputed, self.similar = exact, precomputed, similar
+        self._replays = Replays(services.store)
+        # By key and priority: a client must not wait behind a background call's place in a queue.
+        self._flights: dict[tuple[str, bool], Flight] = {}
+        shelves = [shelf for shelf in (exact, precomputed.shelf if precomputed else None) if shelf]
+        self.purges = Purges(name, shelves, services)
+
+    @asynccontextmanager
+    async def __call__(self, request: Request) -> AsyncIterator[Answer]:
+        call = request.call
+        began, call.record.cache = call.clock(), "miss"
+        try:
+            source = await self._source(request)
+        finally:
+            call.spent("cache", began)
+        async with source as answer:
+            yield answer
+
+    async def _source(self, request: Request) -> Source:
+        if isinstance(previous := request.body.get("previous_response_id"), str):
+            request = await self._replays.continuing(request, previous)
+        if _must_go_upstream(request):
+            return self._inner(request)
+        allowed = directives(request.headers.get("cache-control", ""))
+        if (
+            self._precomputed
+            and allowed.max_age
+            and (entry := await self._precomputed.find(request, allowed))
+        ):
+            return self._replay(request, entry, "precomputed")
+        if self._exact is None:
+            return self._inner(request)
+        return await self._reuse_or_ask(request, self._exact, allowed)
+
+    async def _reuse_or_ask(self, request: Request, shelf: Shelf, allowed: Directives) -> Source:
+        began, key = request.call.clock(), self._keys.of(request, request.caller)
+        if allowed.max_age:
+            if source := self._at_hand(request, key, shelf, allowed):
+                return source
+            await shelf.reread(key)
+            # Asked again after each wait, in which an identical call may have set off or landed.
+            if source := self._at_hand(request, key, shelf, allowed):
+                return source
+        request.call.record.caching = CacheNote(entry=key if allowed.store else None)
+        probe = self.similar.probe(request) if self.similar else None
+        if self.similar and probe and allowed.max_age:
+            if entry := allowed.accept(await self.similar.answer(probe, request, began)):
+                return self._replay(request, entry, "similar")
+            if source := self._at_hand(request, key, shelf, allowed):
+                return source
+        return self._set_off(request, key, shelf, probe) if allowed.store else self._inner(request)
+
+    def _at_hand(self, request: Request, key: str, shelf: Shelf, allowed: Directives) -> Source | None:
+        if entry := allowed.accept(shelf.held(key)):
+            return self._replay(request, entry, "exact")
+        if flight := self._flights.get((key, False)) or self._flights.get((key, request.background)):
+            record = request.call.record
+            record.cache, record.caching = "joined", CacheNote("join", entry=key)
+            return flight.join(request.call)
+        return None
+
+    def _set_off(self, request: Request, key: str, shelf: Shelf, probe: "Probe | None") -> Source:
+        place, asked = (key, request.background), request.call.record.time
+
+        def landed(flight: Flight, batches: Sequence[Batch]) -> None:
+            if self._flights.get(place) is flight:
+                del self._flights[place]
+            if entry := entry_from(key, asked, flight.call, batches, self._prices):
+                shelf.put(entry)
+                if self.similar and probe:
+                    self.similar.learn(probe, entry)
+
+        flight = self._flights[place] = Flight(self._inner, request, self._prices, landed)
+        return flight.join(request.call)
+
+    def _replay(self, request: Request, entry: Entry, layer: Layer) -> Source:
+        return nullcontext(self._replays.replay(request, entry, layer))
+
+
+def _must_go_upstream(request: Request) -> bool:
+    """Precomputing wants a fresh answer, and the others change what the provider holds."""
+    body = request.body
+    return request.call.record.purpose == "precompute" or bool(
+        body.get("conversation") or body.get("background")
+    )

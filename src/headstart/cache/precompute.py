@@ -1,0 +1,127 @@
+"""Predictable questions, answered ahead of time by one worker and read by all."""
+
+import asyncio
+import logging
+import time
+from typing import Any
+
+import msgspec
+
+from headstart.cache.directives import Directives
+from headstart.cache.entry import Entry, entry_from
+from headstart.cache.files import read_json
+from headstart.cache.keys import Keys
+from headstart.cache.shelf import Shelf
+from headstart.config.cache import DEFAULT_SIZE, Precompute
+from headstart.config.schema import Config
+from headstart.core.errors import CallError, UserError
+from headstart.core.handler import collect
+from headstart.core.request import Request
+from headstart.core.services import Services
+from headstart.core.types import JsonObject
+from headstart.tables import read_prompts
+
+log = logging.getLogger(__name__)
+
+PURPOSE = "precompute"
+PLACEHOLDER = "{question}"
+CHECK_SECONDS = 60.0  # how soon a failed call is tried again, or an edit, a purge or a new index is noticed
+_AT_ONCE = 4
+
+
+class Precomputed:
+    def __init__(
+        self, name: str, settings: Precompute, keys: Keys, config: Config, services: Services
+    ) -> None:
+        self._name, self._settings, self._keys, self._services = name, settings, keys, services
+        self._file = config.path(settings.questions)
+        self._headers = {header.lower(): value for header, value in settings.headers.items()}
+        self._readers = frozenset(settings.keys or ("",))
+        self._unfit: dict[
+            str, float
+        ] = {}  # when an answer came that could not be kept: it is not bought twice
+        try:
+            self._template = _template(settings, config) | {"model": name, "stream": False}
+            self._template.pop("stream_options", None)
+            self._questions = read_prompts(self._file)
+        except UserError as error:
+            raise UserError(f"routes.{name}.precompute: {error}") from error
+        # An answer outlives its refresh, so that there is no gap while the next is computed.
+        self.shelf = Shelf(
+            f"precomputed/{name}", 2 * settings.refresh + CHECK_SECONDS, DEFAULT_SIZE, services.store
+        )
+        services.tasks.spawn(self._refresh_if_leading())
+        services.tasks.every(min(settings.refresh / 2, CHECK_SECONDS), self.refresh, leader_only=True)
+
+    async def find(self, request: Request, allowed: Directives) -> Entry | None:
+        if request.caller not in self._readers and "*" not in self._readers:
+            return None
+        return allowed.accept(await self._latest(self._keys.of(request, None)))
+
+    async def refresh(self) -> None:
+        try:
+            self._questions = await asyncio.to_thread(read_prompts, self._file)
+        except UserError as error:
+            log.warning("route %s keeps its earlier questions: %s", self._name, error)
+        waiting = iter(dict.fromkeys(self._questions))
+
+        async def work() -> None:
+            for question in waiting:
+                await self._answer_if_due(question)
+                await asyncio.sleep(0)
+
+        async with asyncio.TaskGroup() as group:
+            for _ in range(_AT_ONCE):
+                group.create_task(work())
+
+    async def _refresh_if_leading(self) -> None:
+        if self._services.tasks.leads():
+            await self.refresh()
+
+    async def _latest(self, key: str) -> Entry | None:
+        entry = self.shelf.held(key)
+        if entry is None or self._due(entry.asked):  # another worker may have refreshed it
+            return await self.shelf.reread(key) or entry
+        return entry
+
+    async def _answer_if_due(self, question: str) -> None:
+        calls, body = self._services.calls, _filled(self._template, question)
+        request = calls.request(self._settings.api, body, purpose=PURPOSE, headers=self._headers)
+        key, asked = self._keys.of(request, None), time.time()
+        known = await self._latest(key)
+        if not self._due(max(known.asked if known else 0.0, self._unfit.get(key, 0.0))):
+            return
+        try:
+            batches = await collect(calls, request)
+        except CallError as error:
+            log.warning("route %s could not precompute %r: %s", self._name, question[:80], error)
+            return
+        if entry := entry_from(key, asked, request.call, batches, self._services.prices):
+            self.shelf.put(entry)
+        elif request.call.cacheable:
+            self._unfit[key] = asked
+            log.warning("route %s: the answer to %r was cut short or empty", self._name, question[:80])
+
+    def _due(self, asked: float) -> bool:
+        return time.time() - asked >= self._settings.refresh
+
+
+def _template(settings: Precompute, config: Config) -> JsonObject:
+    template = settings.template
+    if isinstance(template, str):
+        template = read_json(config.path(template), JsonObject)
+    if template is None and settings.api == "responses":
+        return {"input": PLACEHOLDER}
+    if template is None:
+        return {"messages": [{"role": "user", "content": PLACEHOLDER}]}
+    if PLACEHOLDER.encode() not in msgspec.json.encode(template):
+        raise UserError(f"the template has no {PLACEHOLDER}; write that where the question goes")
+    return template
+
+
+def _filled(value: Any, question: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _filled(item, question) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item, question) for item in value]
+    return value.replace(PLACEHOLDER, question) if isinstance(value, str) else value

@@ -1,0 +1,94 @@
+"""Having each target read a declared system prompt before the first client sends it."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+from headstart.cache.files import read_json, read_text
+from headstart.cache.prefix.hints import hinted
+from headstart.cache.prefix.watch import PrefixWatch
+from headstart.config.cache import Prewarm
+from headstart.config.schema import Config, Route
+from headstart.core.errors import CallError, UserError
+from headstart.core.handler import collect
+from headstart.core.request import Request
+from headstart.core.services import Services
+from headstart.core.types import JsonObject
+from headstart.providers.target import Target
+
+log = logging.getLogger(__name__)
+
+_ANSWER_TOKENS = 16  # the least that the Responses API takes
+
+
+def keep_warm(
+    name: str, route: Route, targets: Sequence[Target], config: Config, services: Services, watch: PrefixWatch
+) -> None:
+    if route.prewarm is None:
+        return
+    try:
+        body = _body(route.prewarm, config)
+    except UserError as error:
+        raise UserError(f"routes.{name}.prewarm: {error}") from error
+    warmer = _Warmer(name, route.prewarm, body, targets, services, watch)
+    services.tasks.spawn(warmer.warm_if_leading())
+    services.tasks.every(route.prewarm.every, warmer.tick)
+
+
+class _Warmer:
+    def __init__(
+        self,
+        name: str,
+        settings: Prewarm,
+        body: JsonObject,
+        targets: Sequence[Target],
+        services: Services,
+        watch: PrefixWatch,
+    ) -> None:
+        self._name, self._settings, self._body, self._targets = name, settings, body, targets
+        self._services, self._watch = services, watch
+        self._calls_seen = 0
+
+    async def warm_if_leading(self) -> None:
+        self._watch.declare(self._request(self._name))
+        if self._services.tasks.leads():
+            await asyncio.gather(*map(self._warm, self._targets))
+
+    async def tick(self) -> None:
+        """Any worker reports its traffic through the store, and the leader acts on it."""
+        store, busy = self._services.store, self._watch.calls > self._calls_seen
+        self._calls_seen = self._watch.calls
+        if not self._services.tasks.leads():
+            if busy:
+                store.put("prewarm-traffic", self._name, b"1", self._settings.every)
+        elif busy or await store.get("prewarm-traffic", self._name):
+            await self.warm_if_leading()
+
+    async def _warm(self, target: Target) -> None:
+        request = self._request(target.name)
+        request = hinted(request, target, self._watch.declare(request), self._services.salt)
+        try:
+            await collect(self._services.calls, request)
+        except CallError as error:
+            log.warning("route %s could not pre-warm %s: %s", self._name, target.name, error)
+
+    def _request(self, model: str) -> Request:
+        return self._services.calls.request(
+            self._settings.api, self._body | {"model": model}, purpose="prewarm"
+        )
+
+
+def _body(settings: Prewarm, config: Config) -> JsonObject:
+    system = read_text(config.path(settings.system_file)) if settings.system_file else settings.system
+    body: JsonObject = {}
+    if settings.tools_file:
+        body["tools"] = read_json(config.path(settings.tools_file), list[JsonObject])
+    greeting = {"role": "user", "content": "Hi"}
+    match settings.api:
+        case "chat":
+            messages = [{"role": "system", "content": system}, greeting]
+            return body | {"messages": messages, "max_tokens": _ANSWER_TOKENS}
+        case "messages":
+            return body | {"system": system, "messages": [greeting], "max_tokens": _ANSWER_TOKENS}
+        case "responses":
+            return body | {"instructions": system, "input": [greeting], "max_output_tokens": _ANSWER_TOKENS}

@@ -1,0 +1,120 @@
+"""The questions that have been answered, and how clearly a new one belongs with one answer.
+
+A ring of fixed size, searched by a scan: one bit a dimension finds a shortlist, and one byte a dimension
+ranks it. Unlike a graph, it needs no time to build after a restart, and forgets a row for free.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Vector: TypeAlias = NDArray[np.float32]
+
+SUPPORTERS = (1, 2, 4, 8, 16)  # one score for each; the evidence picks among them
+SHORTLIST = 512
+
+
+class Question(Struct, array_like=True, gc=False, tag=1):  # the tag is the format's version
+    key: str  # of its answer's entry
+    scope: int  # all of its request but the question
+    group: int  # the same for questions whose answers agree
+    asked: float
+    text: str
+    vector: bytes  # see `packed`
+
+
+class Match(Struct):
+    nearest: Question
+    similarity: float
+    rival: Question | None  # the nearest with another answer
+    scores: list[float]
+
+
+def packed(vector: Vector) -> bytes:
+    return bytes(np.rint(vector * (127 / np.abs(vector).max())).astype(np.int8))
+
+
+class Index:
+    """`match` may run in a thread beside `add`, so it checks the rows that it returns."""
+
+    def __init__(self, capacity: int, dimensions: int) -> None:
+        self._questions: list[Question] = []
+        self._rows: dict[str, int] = {}
+        self._oldest_row = 0
+        # Pages of zeros take no memory until they are written.
+        self._scopes = np.zeros(capacity, np.int64)
+        self._groups = np.zeros(capacity, np.int64)
+        self._asked = np.zeros(capacity, np.float64)
+        self._signs = np.zeros((-(-dimensions // 64), capacity), np.uint64)
+        self._dimensions = dimensions
+
+    def __len__(self) -> int:
+        return len(self._questions)
+
+    def add(self, question: Question) -> None:
+        row = self._rows[question.key] = self._row_for(question)
+        self._scopes[row], self._groups[row], self._asked[row] = (
+            question.scope,
+            question.group,
+            question.asked,
+        )
+        self._signs[:, row] = self._signs_of(np.frombuffer(question.vector, np.int8))
+
+    def remove(self, key: str) -> None:
+        if key in self._rows:
+            self._asked[self._rows[key]] = 0
+
+    def match(self, vector: Vector, scope: int, since: float) -> Match | None:
+        rows = self._shortlist(vector, scope, since)
+        questions = [self._questions[row] for row in rows.tolist()]
+        if not questions or any(question.scope != scope for question in questions):
+            return None
+        bytes_ = np.frombuffer(b"".join([question.vector for question in questions]), np.int8)
+        vectors = bytes_.reshape(len(rows), -1).astype(np.float32)
+        similarities = np.einsum("ij,j->i", vectors, vector) / np.sqrt(
+            np.einsum("ij,ij->i", vectors, vectors)
+        )
+        order = np.argsort(-similarities)
+        similarities, groups = similarities[order], self._groups[rows[order]]
+        agreeing = groups == groups[0]
+        rivals = np.flatnonzero(~agreeing)
+        rival = rivals[0] if len(rivals) else -1
+        scores = _margins(similarities[agreeing], float(similarities[rival]))
+        return Match(
+            questions[order[0]],
+            float(similarities[0]),
+            questions[order[rival]] if len(rivals) else None,
+            scores,
+        )
+
+    def _row_for(self, question: Question) -> int:
+        row = self._rows.get(question.key)
+        if row is None and len(self._questions) < len(self._scopes):
+            self._questions.append(question)
+            return len(self._questions) - 1
+        if row is None:
+            row, self._oldest_row = self._oldest_row, (self._oldest_row + 1) % len(self._scopes)
+            del self._rows[self._questions[row].key]
+        self._questions[row] = question
+        return row
+
+    def _shortlist(self, vector: Vector, scope: int, since: float) -> NDArray[np.intp]:
+        used = len(self._questions)
+        eligible = (self._scopes[:used] == scope) & (self._asked[:used] > since)
+        if np.count_nonzero(eligible) <= SHORTLIST:
+            return np.flatnonzero(eligible)
+        distances = np.zeros(used, np.int32)
+        for theirs, ours in zip(self._signs, self._signs_of(vector), strict=True):
+            distances += np.bitwise_count(theirs[:used] ^ ours)
+        distances[~eligible] = self._dimensions + 1
+        return np.argpartition(distances, SHORTLIST)[:SHORTLIST]
+
+    def _signs_of(self, vector: NDArray[np.int8] | Vector) -> NDArray[np.uint64]:
+        return np.frombuffer(np.packbits(vector > 0).tobytes().ljust(8 * len(self._signs), b"\0"), np.uint64)
+
+
+def _margins(supporters: Vector, rival: float) -> list[float]:
+    """The mean similarity of the k nearest that share an answer (0 for any missing), less the rival's."""
+    return [float(np.float32(supporters[:k].sum() / k - rival)) for k in SUPPORTERS]
