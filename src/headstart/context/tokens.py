@@ -1,4 +1,4 @@
-"""Token counts with no tokenizer to download: an estimate from the text's shape, scaled by what models report."""
+"""Token counts with nothing to download: an estimate from the text's shape, scaled by reported usage."""
 
 import math
 import string
@@ -34,7 +34,8 @@ def text_tokens(text: str) -> int:
 
 
 def turn_tokens(turn: Turn) -> int:
-    return TURN_TOKENS + text_tokens(turn.text + turn.other) + MEDIA_TOKENS * len(turn.media)
+    tokens = TURN_TOKENS + MEDIA_TOKENS * len(turn.media) + (text_tokens(turn.other) if turn.other else 0)
+    return tokens + sum([text_tokens(passage.text) for passage in turn.passages])
 
 
 def prompt_tokens(request: Request) -> int:
@@ -46,18 +47,23 @@ class Calibration(Struct):
     """How many of one model's tokens an estimated token is. Long prompts and recent ones weigh most."""
 
     scale: float = 1.0
-    estimated: float = 50.0  # the start is as if one short prompt had been estimated exactly
-    reported: float = 50.0
+    estimated: float = 0.0
+    reported: float = 0.0
+    longest: int = 0
 
-    def observe(self, estimated: int, reported: int) -> bool:
-        """Learn from one call's usage, and say whether `scale` moved."""
-        if not estimated / 2 <= reported <= estimated * 6:
-            return False  # no tokenizer is that far off: the provider is counting something else
+    def observe(self, estimated: int, reported: int) -> None:
+        # In a tiny prompt the template outweighs the text; and no tokenizer is this far off.
+        if estimated < 30 or not estimated / 2 <= reported <= estimated * 6:
+            return
         self.estimated = 0.7 * self.estimated + estimated
         self.reported = 0.7 * self.reported + reported
+        self.longest = max(self.longest, estimated)
         ratio = self.reported / self.estimated
         # Quick to rise, which keeps the budget; slow to fall, because every move can shift a cut.
-        if 0.9 * self.scale <= ratio <= 1.02 * self.scale:
-            return False
-        self.scale = ratio
-        return True
+        if not 0.9 * self.scale <= ratio <= 1.02 * self.scale:
+            self.scale = ratio
+
+    def at_least(self, estimated: int) -> int:
+        """A count to refuse a prompt by: what short prompts showed may have been a fixed overhead."""
+        proven = min(estimated, 2 * self.longest)
+        return round(proven * self.scale + (estimated - proven) * min(self.scale, 1))

@@ -1,0 +1,61 @@
+"""`headstart index`: fill a source from files."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from rich.console import Console
+from rich.progress import track
+
+from headstart.config.load import load_config
+from headstart.core.errors import UserError
+from headstart.embedding.local import LocalEmbedder
+from headstart.retrieval.ingest import ingest
+from headstart.retrieval.shelf import Shelf
+
+T = TypeVar("T")
+
+
+def index(name: str, path: Path, *, config: Path | None = None, json: bool = False) -> None:
+    """Index text, Markdown, HTML, PDF and JSONL files for retrieval, embedding only what changed.
+
+    Parameters
+    ----------
+    name
+        The source to fill, as in [sources.NAME].
+    path
+        A file or a folder. The index comes to hold exactly what is there.
+    config
+        The configuration file; by default headstart.toml.
+    json
+        Print the result as JSON.
+    """
+    settings = load_config(config)
+    source = settings.sources.get(name)
+    if not name or (source and source.kind != "index"):
+        raise UserError(f'{name!r} cannot be indexed: name a source of kind "index"')
+    notices = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def tracked(items: Sequence[T], description: str, /) -> Iterable[T]:
+        return track(items, description, console=notices) if items else items
+
+    try:
+        report = ingest(Shelf(settings.data_dir, name), path, LocalEmbedder().embed_now, tracked)
+    except OSError as error:
+        raise UserError(f"could not write the index under {settings.data_dir}: {error}") from error
+    for file, why in report.unreadable.items():
+        notices.print(f"Skipped {file}: {why}")
+    if report.ignored:
+        notices.print(f"Ignored {len(report.ignored)} of other kinds, such as {report.ignored[0]}")
+    if source is None:
+        notices.print(
+            f'No route can use it yet: add [sources.{name}] with kind = "index" to the configuration.'
+        )
+    if json:
+        print(msgspec.json.encode(report).decode())
+    else:
+        print(
+            f"{name}: {report.chunks} chunks from {report.files} files "
+            f"({report.embedded} embedded, {report.reused} unchanged, {report.removed} removed)"
+        )

@@ -1,0 +1,58 @@
+"""A text as a tree of pieces, any of which can be left out without breaking what remains."""
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from headstart.context.tokens import text_tokens
+
+GAP = "[…]"
+
+Kind: TypeAlias = Literal["sentence", "fence", "code", "json"]
+
+
+@dataclass(slots=True, eq=False)
+class Piece:
+    text: str  # with the white space that follows it
+    kind: Kind
+    block: int  # pieces of one paragraph or record share it, and lend each other relevance
+    gap: str = ""  # what stands in its place when it is left out
+    needs: tuple["Piece", ...] = ()  # headings and labels, which come along with it
+    ends_text: bool = False
+    tokens: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.tokens = text_tokens(self.text)
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    parts: list["Part"]
+    opening: str = ""
+    closing: str = ""
+    separator: str = ""
+    gap: str = ""
+    quoted: bool = False  # the parts are the inside of a JSON string
+
+
+Part: TypeAlias = Piece | Group
+
+
+def render(part: Part, kept: Container[Piece]) -> str | None:
+    """None where nothing of it is kept."""
+    if isinstance(part, Piece):
+        return part.text if part in kept else None
+    texts, gap, anything = [], "", False
+    for child in part.parts:
+        text = render(child, kept)
+        if text is None:  # one mark for a whole run, ending in its widest break
+            gap = max(gap, child.gap, key=lambda mark: (mark.count("\n"), len(mark)))
+        else:
+            texts.append(gap + text)
+            gap, anything = "", True
+    if not anything:
+        return None
+    inside = part.separator.join(texts) + gap
+    return part.opening + (msgspec.json.encode(inside).decode() if part.quoted else inside) + part.closing

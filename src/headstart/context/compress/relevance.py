@@ -1,0 +1,63 @@
+"""How much each piece bears on a question: BM25 of its block, and of the piece itself."""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TypeVar
+
+from headstart.context.compress.pieces import Piece
+from headstart.embedding.words import Words
+
+K = TypeVar("K", bound=Hashable)
+
+SATURATION, LENGTH_BIAS = 1.2, 0.75  # BM25's usual k1 and b
+# An answer often shares no word with its question, so a sentence counts for less than its surroundings.
+OWN_WEIGHT = 0.3
+PAIR_WEIGHT = 0.3  # of two of the question's words side by side
+LEAD_BONUS = 0.1  # a block's opening tends to say what it is about
+FENCE_BONUS = 0.5  # code seldom shares words with a question, and is seldom there by chance
+
+
+def relevance(pieces: Sequence[Piece], question: str) -> dict[Piece, float]:
+    words = Words()
+    asked = words(question)
+    weights = dict.fromkeys(asked, 1.0) | dict.fromkeys(_pairs(asked), PAIR_WEIGHT)
+    terms = {piece: (found := words(piece.text)) + _pairs(found) for piece in pieces}
+
+    blocks: defaultdict[int, list[str]] = defaultdict(list)
+    leads = set()
+    for piece in pieces:
+        if piece.block not in blocks:
+            leads.add(piece)
+            labels = [label for label in piece.needs if label.block != piece.block]
+            blocks[piece.block] += [term for label in labels for term in terms.get(label, ())]
+        blocks[piece.block] += terms[piece]
+
+    around, own = _bm25(blocks, weights), _bm25(terms, weights)
+    return {
+        piece: around[piece.block] * (1 + LEAD_BONUS * (piece in leads))
+        + OWN_WEIGHT * own[piece]
+        + FENCE_BONUS * (piece.kind == "fence")
+        for piece in pieces
+    }
+
+
+def _pairs(words: list[str]) -> list[str]:
+    return list(map(" ".join, itertools.pairwise(words)))
+
+
+def _bm25(texts: Mapping[K, list[str]], weights: Mapping[str, float]) -> dict[K, float]:
+    """Scores as shares of the best."""
+    counts = {key: Counter(filter(weights.__contains__, terms)) for key, terms in texts.items()}
+    spread = Counter(term for found in counts.values() for term in found)
+    worth = {
+        term: weights[term] * math.log(1 + (len(texts) - n + 0.5) / (n + 0.5)) for term, n in spread.items()
+    }
+    usual = sum(map(len, texts.values())) / max(len(texts), 1) or 1
+    scores = {}
+    for key, found in counts.items():
+        damping = SATURATION * (1 - LENGTH_BIAS + LENGTH_BIAS * len(texts[key]) / usual)
+        scores[key] = sum([worth[term] * count / (count + damping) for term, count in found.items()])
+    best = max(scores.values(), default=0) or 1
+    return {key: score / best for key, score in scores.items()}

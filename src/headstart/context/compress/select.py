@@ -1,0 +1,86 @@
+"""Choosing the pieces that stay."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from headstart.context.compress.pieces import GAP, Group, Piece, render
+from headstart.context.compress.question import find_question
+from headstart.context.compress.relevance import relevance
+from headstart.context.compress.split import Splitter
+from headstart.context.tokens import text_tokens
+from headstart.wire.outline import JsonPath, Passage
+
+REPEAT_CHARS = 30  # shorter pieces, such as "Yes." or a number, recur without being repeats
+MAX_TRIES = 8
+
+
+def compress(documents: Sequence[Passage], asking: Sequence[Passage], tokens: int) -> dict[JsonPath, str]:
+    """New texts for `documents` that take `tokens` in all, or as few more as the question allows.
+
+    `asking` is the message with the question. It may be among the documents, and then the question stays.
+    """
+    splitter = Splitter()
+    trees = {passage.path: splitter.split(passage.text) for passage in asking}
+    question = find_question(splitter.pieces)
+    paths = {passage.path for passage in documents}
+    trees = {path: tree for path, tree in trees.items() if path in paths}
+    trees |= {
+        passage.path: splitter.split(passage.text) for passage in documents if passage.path not in trees
+    }
+
+    pieces = [piece for tree in trees.values() for piece in _leaves(tree)]
+    required = set(question.required).intersection(pieces)
+    scores = relevance([piece for piece in pieces if piece not in required], question.text)
+    ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+    ranked = [piece for piece in question.asides if piece in scores] + ranked
+
+    # What gaps and JSON's own punctuation cost is known only once the text is put together.
+    allowed = tokens
+    for tries_left in reversed(range(MAX_TRIES)):
+        texts = _rendered(documents, trees, _choose(ranked, required, allowed))
+        taken = sum(map(text_tokens, texts.values()))
+        if taken <= tokens or allowed <= 0:
+            break
+        allowed = min(allowed * tokens // taken, allowed - 2) if tries_left > 3 else allowed * 2 // 3
+    return texts
+
+
+def _choose(ranked: Iterable[Piece], required: set[Piece], tokens: int) -> set[Piece]:
+    kept, said = set(required), set()
+    tokens -= sum(piece.tokens for piece in kept)
+    for piece in ranked:
+        if piece.tokens > tokens or piece in kept:
+            continue
+        added = {piece, *piece.needs} - kept
+        cost = sum(part.tokens for part in added)
+        wording = " ".join(piece.text.split())
+        if cost <= tokens and (wording not in said or len(wording) < REPEAT_CHARS):
+            kept |= added
+            said.add(wording)
+            tokens -= cost
+    return kept
+
+
+def _rendered(
+    documents: Sequence[Passage], trees: Mapping[JsonPath, Group], kept: set[Piece]
+) -> dict[JsonPath, str]:
+    texts = {}
+    for passage in documents:
+        tree = trees[passage.path]
+        if all(piece in kept for piece in _leaves(tree)):
+            texts[passage.path] = passage.text
+        else:
+            texts[passage.path] = render(tree, kept) or _nothing_left(passage.text)
+    return texts
+
+
+def _nothing_left(text: str) -> str:
+    ends = text.lstrip()[:1] + text.rstrip()[-1:]
+    return ends if ends in ("[]", "{}") else GAP
+
+
+def _leaves(group: Group) -> Iterable[Piece]:
+    for part in group.parts:
+        if isinstance(part, Piece):
+            yield part
+        else:
+            yield from _leaves(part)

@@ -1,0 +1,162 @@
+"""Taking a text apart: prose into sentences, JSON into members, code into whole definitions."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Raw
+
+from headstart.context.compress import code
+from headstart.context.compress.pieces import GAP, Group, Kind, Part, Piece
+
+BLOCK_CHARS = 1200  # a longer paragraph is judged in stretches of about this size
+ATOM_CHARS = 400  # a JSON value up to this size is not taken apart
+LABEL_CHARS = 100
+MAX_LABELS = 6
+MAX_DEPTH = 12
+MAX_FALSE_STARTS = 20  # each failed parse costs a pass over the text
+
+_FENCE = re.compile(r"^([ \t]*(`{3,}|~{3,})([^`\n]*)\n)(.*?)(^[ \t]*\2[`~]*[ \t\r]*$\s*|\Z)", re.M | re.S)
+_JSON_START = re.compile(r"^(?:\w[^\n{\[]{0,200}: +)?(\{(?=\s*\")|\[(?=\s*[-\d\"{\[]))", re.M)
+_LINE_END = re.compile(r"[ \t\r]*(?:\Z|\n(?:[ \t\r]*\n)*)")
+_PARAGRAPH_END = re.compile(r"\n(?:[ \t\r]*\n)+")
+_LINE_BREAK = re.compile(r"\n(?:[ \t\r]*\n)*")
+# Not after an initial or a short title, as in "J. Smith" and "Dr. Who".
+_SENTENCE_END = re.compile(r"(?:[.!?](?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)[\"')\]]*\s+|[\u3002\uff01\uff1f]\s*)")
+_STRETCH = re.compile(r".{1,400}(?:\s+|\Z)|.{1,400}", re.S)
+_PROSE_FENCES = ("", "text", "txt", "plaintext", "markdown", "md")
+
+
+class Splitter:
+    def __init__(self) -> None:
+        self.pieces: list[Piece] = []  # of every text split so far, in order
+        self._block = self._chars = 0  # the block being filled, and its size
+
+    def split(self, text: str, needs: tuple[Piece, ...] = (), depth: int = 0) -> Group:
+        parts: list[Part] = []
+        done = 0
+        for fence in _FENCE.finditer(text):
+            parts += self._unfenced(text[done : fence.start()], needs, depth)
+            parts.append(self._fenced(fence, needs, depth))
+            done = fence.end()
+        parts += self._unfenced(text[done:], needs, depth)
+        if parts:
+            self.pieces[-1].ends_text = True
+        return Group(parts)
+
+    def _fenced(self, fence: re.Match[str], needs: tuple[Piece, ...], depth: int) -> Part:
+        opening, _, language, inside, closing = fence.groups()
+        prose = language.strip().lower() in _PROSE_FENCES and not any(map(code.is_code, _paragraphs(inside)))
+        data = any(end - start == len(inside.strip()) for start, end in _json_spans(inside))
+        if len(inside) > BLOCK_CHARS and (prose or data):
+            return Group(list(self._unfenced(inside, needs, depth)), opening, closing, gap=f"{GAP}\n\n")
+        return self._piece(fence[0], "fence", f"{GAP}\n\n", needs)
+
+    def _unfenced(self, text: str, needs: tuple[Piece, ...], depth: int) -> Iterator[Part]:
+        done = 0
+        for start, end in _json_spans(text):
+            if line_end := _LINE_END.match(text, end):
+                yield from self._lines(text[done:start], needs)
+                inline = start > 0 and text[start - 1] != "\n"
+                value = self._json(text[start:end], needs, depth)
+                yield Group([value], closing=line_end[0], gap=GAP + line_end[0] if inline else "")
+                done = line_end.end()
+        yield from self._lines(text[done:], needs)
+
+    def _json(self, text: str, needs: tuple[Piece, ...], depth: int) -> Part:
+        if len(text) > ATOM_CHARS and depth < MAX_DEPTH:
+            try:
+                value = msgspec.json.decode(text, type=dict[str, Raw] | list[Raw] | str)
+            except msgspec.DecodeError:  # NaN and the like, which only lenient parsers take
+                return self._piece(text, "json", "", needs)
+            if isinstance(value, str):
+                return Group(self.split(value, needs, depth + 1).parts, quoted=True)
+            if isinstance(value, dict):
+                return self._object(value, needs, depth + 1)
+            items = [self._json(bytes(item).decode(), needs, depth + 1) for item in value]
+            return Group(items, "[", "]", ",")
+        return self._piece(text, "json", "", needs)
+
+    def _object(self, members: dict[str, Raw], needs: tuple[Piece, ...], depth: int) -> Group:
+        names = {key: msgspec.json.encode(key).decode() + ":" for key in members}
+        short = [key for key, value in members.items() if len(value) <= LABEL_CHARS]
+        labels = {
+            key: self._piece(names[key] + bytes(members[key]).decode(), "json", "", needs)
+            for key in short[:MAX_LABELS]
+        }
+        needs = (*needs, *labels.values())
+        parts: list[Part] = []
+        for key, value in members.items():
+            text = bytes(value).decode()
+            if key in labels:
+                parts.append(labels[key])
+            elif len(text) <= ATOM_CHARS:
+                parts.append(self._piece(names[key] + text, "json", "", needs))
+            else:
+                parts.append(Group([self._json(text, needs, depth)], names[key]))
+        return Group(parts, "{", "}", ",")
+
+    def _lines(self, text: str, needs: tuple[Piece, ...]) -> Iterator[Piece]:
+        heading: tuple[Piece, ...] = ()
+        for stretch, is_code in code.definitions(_paragraphs(text)):
+            if is_code:
+                yield self._piece(stretch, "code", f"{code.comment_mark(stretch)} {GAP}\n\n", needs)
+                continue
+            for number, line in enumerate(_cut_after(_LINE_BREAK, stretch)):
+                titled = number == 0 and _is_title(line) and line != stretch
+                sentences = self._sentences(line, (*needs, *heading), opens_block=number == 0)
+                if line.startswith("#") and _is_title(line):
+                    heading = tuple(sentences)
+                elif titled:
+                    heading = (*heading, *sentences)
+                yield from sentences
+            heading = tuple(piece for piece in heading if piece.text.startswith("#"))
+
+    def _sentences(self, line: str, needs: tuple[Piece, ...], opens_block: bool) -> list[Piece]:
+        if '{"' in line:  # JSON in the middle of a line must not be cut at its full stops
+            texts = [line]
+        else:
+            texts = [part for whole in _cut_after(_SENTENCE_END, line) for part in _STRETCH.findall(whole)]
+        # A long line is a passage of its own; short ones, as in a list or a log, gather into one.
+        opens_block |= len(line) > 2 * LABEL_CHARS and self._chars > 2 * LABEL_CHARS
+        needs = () if line.startswith("#") else needs
+        sentences = []
+        for text in texts:
+            fresh = opens_block or self._chars > BLOCK_CHARS
+            sentences.append(self._piece(text, "sentence", GAP + text[len(text.rstrip()) :], needs, fresh))
+            opens_block = False
+        return sentences
+
+    def _piece(self, text: str, kind: Kind, gap: str, needs: tuple[Piece, ...], fresh: bool = True) -> Piece:
+        if fresh:
+            self._block, self._chars = self._block + 1, 0
+        self._chars += len(text)
+        self.pieces.append(Piece(text, kind, self._block, gap, needs))
+        return self.pieces[-1]
+
+
+def _json_spans(text: str) -> Iterator[tuple[int, int]]:
+    decoder, done, false_starts = json.JSONDecoder(), 0, 0
+    while false_starts < MAX_FALSE_STARTS and (found := _JSON_START.search(text, done)):
+        start = found.start(1)
+        try:
+            done = decoder.raw_decode(text, start)[1]
+        except (ValueError, RecursionError):
+            done, false_starts = found.end(), false_starts + 1
+        else:
+            yield start, done
+
+
+def _paragraphs(text: str) -> list[str]:
+    return _cut_after(_PARAGRAPH_END, text)
+
+
+def _is_title(line: str) -> bool:
+    return len(line) <= LABEL_CHARS and not line.rstrip().endswith((".", "!", "?"))
+
+
+def _cut_after(ending: re.Pattern[str], text: str) -> list[str]:
+    ends = [0, *(match.end() for match in ending.finditer(text)), len(text)]
+    return [text[start:end] for start, end in itertools.pairwise(ends) if end > start]

@@ -1,0 +1,110 @@
+"""The context budget: compress documents, drop or summarize old turns, and refuse what still cannot fit."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from headstart.config.context import Context
+from headstart.context.summaries import Summaries
+from headstart.context.tokens import Calibration, text_tokens, turn_tokens
+from headstart.context.trim import Draft, Trimmer
+from headstart.core.errors import BadRequest
+from headstart.core.handler import Answer, Handler
+from headstart.core.notes.context import ContextNote
+from headstart.core.request import Request
+from headstart.core.services import Services
+from headstart.wire.outline import outline
+
+HEADROOM = 0.95  # the share of the budget that is filled, since even a calibrated count errs
+OFF_LOOP_CHARS = 50_000
+
+
+class ContextTooLong(BadRequest):
+    code = "context_length_exceeded"
+
+
+class FitContext:
+    def __init__(self, inner: Handler, route: str, settings: Context, services: Services) -> None:
+        self._inner, self._route, self._settings = inner, route, settings
+        self._budget = settings.max_tokens or math.inf
+        self._calibrations: dict[str, Calibration] = {}
+        self._summaries = self._compressor = None
+        if settings.history == "summarize" and settings.max_tokens:
+            self._summaries = Summaries(route, settings.max_tokens, services)
+        if settings.compress:
+            from headstart.context.compress.compressor import Compressor
+
+            self._compressor = Compressor()
+
+    @asynccontextmanager
+    async def __call__(self, request: Request) -> AsyncIterator[Answer]:
+        since = request.call.clock()
+        try:
+            draft = await self._fit(request)
+        finally:
+            request.call.spent("assembly", since)
+        try:
+            async with self._inner(draft.request) as answer:
+                yield answer
+        finally:
+            self._afterwards(draft)
+
+    async def _fit(self, request: Request) -> Draft:
+        long = outline(request).sizes.total > OFF_LOOP_CHARS
+        tools, sizes = await asyncio.to_thread(_count, request) if long else _count(request)
+        # Any target may answer, so the prompt must fit the one that counts highest.
+        calibration = max(self._calibrations.values(), key=lambda own: own.scale, default=Calibration())
+        before = round((tools + sum(sizes)) * calibration.scale)
+        note = request.call.record.context = ContextNote(tokens_before=before)
+
+        room = HEADROOM * self._budget / calibration.scale
+        trimmer = Trimmer(request, tools, sizes, room, self._compressor)
+        draft = await trimmer.trim(summarizing=self._summaries is not None)
+        if (needed := calibration.at_least(draft.tokens)) > self._budget:
+            raise ContextTooLong(self._refusal(needed))
+        if self._compressor:
+            self._compressor.remember(request, draft.kept, draft.texts)
+        if self._summaries:
+            note.summary = await self._summaries.add_to(draft)
+        note.tokens_after = round(draft.tokens * calibration.scale)
+        note.dropped_messages = len(sizes) - len(draft.kept)
+        note.compressed_messages = len({path[:2] for path in draft.texts})
+        return draft
+
+    def _afterwards(self, draft: Draft) -> None:
+        answered = draft.request.call.record.serving
+        if answered is None or answered.outcome != "ok":
+            return
+        if not answered.estimated and _all_in_view(draft.request):
+            calibration = self._calibrations.setdefault(answered.target, Calibration())
+            calibration.observe(draft.tokens, answered.usage.input_tokens)
+        if self._summaries:
+            self._summaries.prepare(draft, self._settings.summarizer or answered.target)
+
+    def _refusal(self, needed: int) -> str:
+        whole = "the system prompt, the tools, the latest question and the latest tool results"
+        mend = "shorten the prompt, or raise context.max_tokens"
+        if self._compressor:
+            whole = "the system prompt, the tools, the latest question, code and what is marked for caching"
+        else:
+            mend += ", or set context.compress"
+        return (
+            f"prompt is too long: about {needed} tokens must stay whole ({whole}), "
+            f"but route {self._route!r} has a context budget of {self._budget}; {mend}"
+        )
+
+
+def _count(request: Request) -> tuple[int, list[int]]:
+    prompt = outline(request)
+    return text_tokens(prompt.tools), [turn_tokens(turn) for turn in prompt.turns]
+
+
+def _all_in_view(request: Request) -> bool:
+    """Whether the provider counts just the text that we did: no media, stored turns or search results."""
+    body = request.body
+    tools = body["tools"] if isinstance(body.get("tools"), list) else []
+    kinds = {str(tool.get("type", "function")) for tool in tools if isinstance(tool, dict)}
+    stored = body.get("previous_response_id") or body.get("conversation") or body.get("prompt")
+    media = any(turn.media for turn in outline(request).turns)
+    return kinds <= {"function", "custom", "namespace"} and not stored and not media

@@ -1,0 +1,136 @@
+"""Summaries of dropped history: written in the background, ahead of the cut that will need them."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from typing import Literal
+
+from headstart.context.history import prefix_keys
+from headstart.context.tokens import CHARS_PER_TOKEN, TURN_TOKENS, text_tokens
+from headstart.context.trim import Draft
+from headstart.core.errors import CallError
+from headstart.core.events import text_of
+from headstart.core.handler import collect
+from headstart.core.recent import Recent
+from headstart.core.request import Request
+from headstart.core.services import Services
+from headstart.wire.edit import with_values
+from headstart.wire.outline import Turn, messages_key, outline
+
+log = logging.getLogger(__name__)
+
+SPACE = "summaries-v1"
+KEEP_SECONDS = 24 * 3600
+RETRY_SECONDS = 60
+PREPARE_FROM = 0.7  # of the budget: a conversation this full will soon be cut
+MAX_WRITERS = 16
+MAX_READS = 8  # calls for one summary; of a longer backlog, the start and the end are read
+THINKING_TOKENS = 4096
+
+_HEADING = "Summary so far:\n"
+_REPLY = "Noted."
+_FRAME_TOKENS = text_tokens(_HEADING) + text_tokens(_REPLY) + 2 * TURN_TOKENS
+_INSTRUCTION = (
+    "Summarize this conversation in at most {words} words, for an assistant that must continue it. "
+    "Keep names, numbers, decisions and open requests. Reply with the summary alone."
+)
+
+
+class Summaries:
+    def __init__(self, route: str, budget: int, services: Services) -> None:
+        self._route, self._services = route, services
+        self._read_chars = max(budget, 2000) * CHARS_PER_TOKEN
+        self._known: Recent[str, str] = Recent(8 << 20)
+        self._failed_at: Recent[str, float] = Recent(1000)
+        self._writing: set[str] = set()
+        services.store.bound(SPACE, 64 << 20)
+
+    async def add_to(self, draft: Draft) -> Literal["used", "pending"] | None:
+        """Put in the summary of what was cut or, while that is being written, the one before it."""
+        if not draft.cuts[-1]:
+            return None
+        covered, summary = await self._latest(draft.original, draft.cuts[-2:])
+        _insert(draft, summary)
+        return "used" if covered == draft.cuts[-1] else "pending"
+
+    def prepare(self, draft: Draft, model: str) -> None:
+        """Start on the summary that the conversation lacks, or will need next."""
+        request, cuts = draft.original, draft.cuts
+        if not cuts[-1] or self._known.get(self._key(request, cuts[-1])):
+            if draft.next_cut is None or draft.tokens < PREPARE_FROM * draft.room:
+                return
+            cuts = [*cuts, draft.next_cut]
+        key = self._key(request, cuts[-1])
+        failed_at = self._failed_at.get(key)
+        resting = failed_at is not None and self._services.clock() < failed_at + RETRY_SECONDS
+        busy = key in self._writing or len(self._writing) >= MAX_WRITERS
+        if draft.summary_tokens > _FRAME_TOKENS and not (resting or busy or self._known.get(key)):
+            self._writing.add(key)
+            self._services.tasks.spawn(self._write(key, request, cuts, model, draft.summary_tokens))
+
+    async def _latest(self, request: Request, cuts: Sequence[int]) -> tuple[int, str]:
+        """The last of `cuts` that has a summary of all before it, and that summary; else 0 and ""."""
+        for cut in reversed(cuts):
+            if cut and (summary := await self._get(self._key(request, cut))):
+                return cut, summary
+        return 0, ""
+
+    async def _write(self, key: str, request: Request, cuts: Sequence[int], model: str, tokens: int) -> None:
+        try:
+            covered, summary = await self._latest(request, cuts[-MAX_READS:])
+            if covered == cuts[-1]:
+                return
+            for transcript in self._transcripts(outline(request).turns[covered : cuts[-1]]):
+                earlier = f"Summary of the earlier part:\n{summary}\n\n" if summary else ""
+                summary = await self._summarize(request, model, earlier + transcript, tokens)
+            self._known.put(key, summary, len(summary))
+            self._services.store.put(SPACE, key, summary.encode(), KEEP_SECONDS)
+        except CallError as error:
+            log.warning("route %s: %s wrote no summary: %s", self._route, model, error)
+            self._failed_at.put(key, self._services.clock())
+        finally:
+            self._writing.discard(key)
+
+    async def _summarize(self, request: Request, model: str, text: str, tokens: int) -> str:
+        prompt = f"{text}\n\n{_INSTRUCTION.format(words=max(tokens // 2, 10))}"
+        calls = self._services.calls
+        for limit in (tokens, tokens + THINKING_TOKENS):  # a reasoning model spends the first on thinking
+            body = {"model": model, "messages": [{"role": "user", "content": prompt}], "max_tokens": limit}
+            call = calls.request(
+                "chat", body, purpose="summary", caller=request.caller, parent=request.call.record.id
+            )
+            if summary := text_of(await collect(calls, call)).strip():
+                return summary
+        raise CallError("its answer was empty")
+
+    def _transcripts(self, turns: Sequence[Turn]) -> list[str]:
+        size = self._read_chars
+        text = "\n".join(f"{turn.role}: {turn.text}{turn.other}" for turn in turns if turn.role != "system")
+        if len(text) > MAX_READS * size:
+            text = text[:size] + text[-(MAX_READS - 1) * size :]
+        return [text[at : at + size] for at in range(0, len(text), size)]
+
+    async def _get(self, key: str) -> str | None:
+        summary = self._known.get(key)
+        if summary is None and (stored := await self._services.store.get(SPACE, key)):
+            summary = stored.decode()
+            self._known.put(key, summary, len(summary))
+        return summary
+
+    def _key(self, request: Request, cut: int) -> str:
+        named = f"{self._route}\0{prefix_keys(request)[cut - 1]}"
+        return hashlib.sha256(self._services.salt + named.encode()).hexdigest()
+
+
+def _insert(draft: Draft, summary: str) -> None:
+    """As an opening exchange: it is made of users' words, which have no place in a system prompt."""
+    space = min(draft.summary_tokens, draft.room - draft.tokens) - _FRAME_TOKENS
+    while summary and text_tokens(summary) > space:
+        summary = summary[: len(summary) * 9 // 10]
+    request, key = draft.request, messages_key(draft.request.api)
+    first = next((turn.index for turn in outline(request).turns if turn.role != "system"), None)
+    if summary and first is not None:
+        exchange = [{"role": "user", "content": _HEADING + summary}, {"role": "assistant", "content": _REPLY}]
+        messages = request.body[key]
+        draft.request = with_values(request, {(key,): [*messages[:first], *exchange, *messages[first:]]})
+        draft.tokens += text_tokens(summary) + _FRAME_TOKENS

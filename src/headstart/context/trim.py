@@ -1,0 +1,89 @@
+"""Bringing one prompt within its room: where to cut its history, and what to compress."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from headstart.context.history import History
+from headstart.context.marks import marks
+from headstart.context.tokens import text_tokens
+from headstart.core.request import Request
+from headstart.wire.edit import at as value_at
+from headstart.wire.edit import with_values
+from headstart.wire.outline import JsonPath, outline
+
+if TYPE_CHECKING:
+    from headstart.context.compress.compressor import Compressor, Documents
+
+SUMMARY_SHARE, SUMMARY_TOKENS = 0.2, 500  # of the room for history, and at most
+
+
+@dataclass(slots=True, kw_only=True)
+class Draft:
+    """A trimmed prompt. Turns are positions in the original's outline; tokens are estimates."""
+
+    original: Request
+    request: Request
+    tokens: int
+    room: float
+    kept: set[int]
+    texts: dict[JsonPath, str]  # what was compressed
+    cuts: list[int]  # the places where the history has been cut as it grew; the last is in force
+    next_cut: int | None
+    summary_tokens: int  # set aside for a summary of what came before the cut
+
+
+class Trimmer:
+    def __init__(
+        self, request: Request, tools: int, sizes: Sequence[int], room: float, compressor: "Compressor | None"
+    ) -> None:
+        self._request, self._tools, self._sizes, self._compressor = request, tools, sizes, compressor
+        self._room = room - tools
+        self._history = History(request, sizes, self._room)
+        self._summary_tokens = int(min(self._history.room * SUMMARY_SHARE, SUMMARY_TOKENS))
+
+    async def trim(self, *, summarizing: bool) -> Draft:
+        """The gentlest trim that fits or, if none does, the hardest."""
+        if sum(self._sizes) <= self._room < math.inf:
+            return await self._draft(0, [], None, self._room)
+        documents = self._documents(forced=False)
+        least = documents.least if documents else self._sizes
+        room = self._room - (self._summary_tokens if summarizing and sum(least) > self._room else 0)
+        for pinned in (self._marked_for_caching(), []):
+            if (cut := self._history.earliest_cut(least, room, pinned)) is not None:
+                draft = await self._draft(cut, pinned, documents, room)
+                if draft.tokens <= draft.room:
+                    return draft
+                break
+        return await self._draft(self._history.last_step, [], self._documents(forced=True), self._room)
+
+    async def _draft(self, cut: int, pinned: list[int], documents: "Documents | None", room: float) -> Draft:
+        request, history = self._request, self._history
+        kept = history.kept(cut, pinned)
+        texts = await documents.compressed(kept, room) if documents else {}
+        before = {path: value_at(request.body, path) for path in texts}
+        texts = {path: text for path, text in texts.items() if text != before[path]}
+        saved = sum(text_tokens(before[path]) - text_tokens(text) for path, text in texts.items())
+        return Draft(
+            original=request,
+            request=history.without_the_rest(with_values(request, texts) if texts else request, kept),
+            tokens=self._tools + sum(self._sizes[at] for at in kept) - saved,
+            room=self._tools + self._room,
+            kept=kept,
+            texts=texts,
+            cuts=[*(earlier for earlier in history.cuts if earlier < cut), cut],
+            next_cut=next((later for later in history.cuts if later > cut), None),
+            summary_tokens=self._summary_tokens,
+        )
+
+    def _documents(self, *, forced: bool) -> "Documents | None":
+        if self._compressor is None:
+            return None
+        return self._compressor.documents(self._request, self._sizes, self._room, forced=forced)
+
+    def _marked_for_caching(self) -> list[int]:
+        """A message that the client wants cached is one that it means to go on asking about."""
+        indexes = {index for index, _ in marks(self._request)}
+        turns = outline(self._request).turns
+        return [at for at, turn in enumerate(turns) if turn.role == "user" and turn.index in indexes]

@@ -1,0 +1,28 @@
+"""A mapping of bounded size that forgets what was used longest ago."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+
+class Recent(Generic[K, V]):
+    def __init__(self, capacity: int) -> None:
+        self._free = capacity  # in the units of `weight`
+        self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
+
+    def get(self, key: K) -> V | None:
+        if key not in self._entries:
+            return None
+        self._entries.move_to_end(key)
+        return self._entries[key][0]
+
+    def put(self, key: K, value: V, weight: int = 1) -> None:
+        if key in self._entries:
+            self._free += self._entries.pop(key)[1]
+        self._entries[key] = value, weight
+        self._free -= weight
+        while self._free < 0:
+            self._free += self._entries.popitem(last=False)[1][1]

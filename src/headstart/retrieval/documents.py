@@ -1,0 +1,155 @@
+"""Reading files of each format into titled sections of plain text."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from headstart.core.errors import UserError
+from headstart.core.types import JsonObject
+from headstart.retrieval.chunk import Chunk
+from headstart.retrieval.passages import passages
+
+MAX_FILE_BYTES = 256 << 20
+
+_TEXT_FIELDS = ("text", "content", "page_content", "contents", "body")
+_HEADING_OR_FENCE = re.compile(r"^(```|~~~).*?^\1|^#{1,6}[ \t]+([^\n]+)", re.M | re.S)
+_NOT_CONTENT = ["script", "style", "noscript", "template", "svg", "nav", "head"]
+_BLOCKS = (
+    "p, div, section, article, blockquote, table, ul, ol, dl, header, footer, figure, h1, h2, h3, h4, h5, h6"
+)
+
+
+def files_under(path: Path) -> tuple[list[Path], list[Path]]:
+    """Those that can be read, and those of other kinds. Hidden files and folders are passed over."""
+    if not path.exists():
+        raise UserError(f"{path}: no such file or folder")
+    below = sorted(path.rglob("*")) if path.is_dir() else [path]
+    files = [
+        file
+        for file in below
+        if file.is_file() and not any(part.startswith(".") for part in file.relative_to(path).parts)
+    ]
+    readable = [file for file in files if file.suffix.lower() in _READERS]
+    if not readable:
+        raise UserError(f"{path}: nothing to index; these kinds of file can be: {', '.join(_READERS)}")
+    return readable, [file for file in files if file.suffix.lower() not in _READERS]
+
+
+def read_chunks(file: Path, name: str) -> list[Chunk]:
+    """`name` is what the chunks' ids begin with. Raises `UserError` with the cause, less the file's name."""
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"over the limit of {MAX_FILE_BYTES >> 20} MB; split it")
+        return list(_READERS[file.suffix.lower()](file, name))
+    except OSError as error:
+        raise UserError(error.strerror) from error
+    except UnicodeDecodeError as error:
+        raise UserError("not UTF-8 text; save it as UTF-8") from error
+
+
+def _text_of(file: Path) -> str:
+    text = file.read_text(encoding="utf-8-sig")
+    if "\0" in text:
+        raise UserError("not UTF-8 text (it holds NUL bytes); save it as UTF-8")
+    return text
+
+
+def _plain(file: Path, name: str) -> Iterator[Chunk]:
+    return _numbered(name, [("", _text_of(file))])
+
+
+def _markdown(file: Path, name: str) -> Iterator[Chunk]:
+    return _numbered(name, _sections(_text_of(file)))
+
+
+def _html(file: Path, name: str) -> Iterator[Chunk]:
+    from selectolax.lexbor import LexborHTMLParser
+
+    page = LexborHTMLParser(file.read_bytes(), encoding=True)
+    title = page.css_first("title")
+    heading = f"# {' '.join(title.text().split())}\n\n" if title else ""
+    page.strip_tags(_NOT_CONTENT)
+    # Breaks in the source mean nothing, so the layout is marked with other characters until they are gone.
+    for selector, mark in (
+        (_BLOCKS + ", pre", "\ue000\ue000"),
+        ("br, li, tr, dt, dd", "\ue000"),
+        ("td, th", " "),
+    ):
+        for node in page.css(selector):
+            node.insert_before(mark + ("# " if node.tag in ("h1", "h2", "h3") else ""))
+            node.insert_after(mark if len(mark) > 1 else "")
+    lines = (page.body.text() if page.body else "").split("\ue000")
+    text = "\n".join(" ".join(line.split()) for line in lines)
+    if "\ufffd" in text and b"\xef\xbf\xbd" not in file.read_bytes():
+        raise UserError("not UTF-8, and it declares no other charset; save it as UTF-8")
+    return _numbered(name, _sections(heading + text))
+
+
+def _pdf(file: Path, name: str) -> Iterator[Chunk]:
+    from pypdf import PdfReader
+
+    logging.getLogger("pypdf").setLevel(logging.ERROR)  # it warns of every flaw that it mends
+    try:
+        pages = [page.extract_text() for page in PdfReader(file).pages]
+    except Exception as error:  # a damaged file raises almost anything
+        raise UserError(f"not a readable PDF ({error})") from error
+    if not any(page.strip() for page in pages):
+        raise UserError("the PDF holds no text; if it is a scan, run OCR on it first")
+    whole = [page.encode(errors="replace").decode() for page in pages]
+    return _numbered(name, [(f"page {number}", page) for number, page in enumerate(whole, 1)])
+
+
+def _jsonl(file: Path, name: str) -> Iterator[Chunk]:
+    for number, line in enumerate(_text_of(file).split("\n"), 1):
+        if line.strip():
+            try:
+                yield from _record(msgspec.json.decode(line, type=JsonObject), f"{name}:{number}")
+            except (msgspec.DecodeError, RecursionError, ValueError) as error:
+                wanted = 'each line must be one JSON object with a "text"'
+                raise UserError(f"line {number}: {error}; {wanted}") from error
+
+
+def _record(record: JsonObject, place: str) -> Iterator[Chunk]:
+    fields = {key.strip().lower(): value for key, value in record.items()}
+    key = next((key for key in _TEXT_FIELDS if key in fields), None)
+    if key is None or not isinstance(fields[key], str | None):
+        raise ValueError(f"no text among its fields ({', '.join(record)})")
+    own_id = fields.get("id", fields.get("_id"))
+    name, title = (
+        place if own_id in (None, "") else str(own_id).strip(),
+        str(fields.get("title") or "").strip(),
+    )
+    metadata = msgspec.json.encode(fields["metadata"]).decode() if fields.get("metadata") else ""
+    parts = passages(fields[key] or "")
+    for number, text in enumerate(parts, 1):
+        yield Chunk(name if len(parts) == 1 else f"{name}#{number}", text, title, metadata)
+
+
+def _sections(markdown: str) -> list[tuple[str, str]]:
+    sections, titles, done = [], [""], 0
+    for match in _HEADING_OR_FENCE.finditer(markdown):
+        if match[2]:
+            if (text := markdown[done : match.start()]).strip():
+                sections.append((" / ".join(filter(None, titles)), text))
+                titles = []
+            titles = list(dict.fromkeys([*titles, match[2].strip(" #\t")]))
+            done = match.end()
+    title = " / ".join(filter(None, titles))
+    return [*sections, (title, markdown[done:]) if markdown[done:].strip() else ("", title)]
+
+
+def _numbered(name: str, sections: list[tuple[str, str]]) -> Iterator[Chunk]:
+    parts = [(title, passage) for title, text in sections for passage in passages(text)]
+    return (Chunk(f"{name}#{number}", text, title) for number, (title, text) in enumerate(parts, 1))
+
+
+_READERS: dict[str, Callable[[Path, str], Iterator[Chunk]]] = {
+    **dict.fromkeys((".txt", ".text", ".rst"), _plain),
+    **dict.fromkeys((".md", ".markdown", ".mdx"), _markdown),
+    **dict.fromkeys((".html", ".htm"), _html),
+    ".pdf": _pdf,
+    **dict.fromkeys((".jsonl", ".ndjson"), _jsonl),
+}

@@ -1,0 +1,108 @@
+"""One version of an index: a folder that is written once, and then only read."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+import numkong
+import numpy as np
+import tantivy
+from numpy.typing import NDArray
+
+from headstart.embedding.words import Words
+from headstart.retrieval.chunk import Chunk
+
+CANDIDATES = 30  # from each kind of search
+KEYWORD_WEIGHT = 0.3  # the most that keywords add to a cosine; chosen on the benchmark's tuning split
+MAX_QUERY_WORDS = 64
+_SCALE = 300  # a unit vector's components stay well within 127 / 300
+
+Vector = NDArray[np.int8]
+Scores = dict[int, float]  # by a chunk's row
+
+
+class Entry(msgspec.Struct, frozen=True):
+    file: str
+    chunk: Chunk
+
+    @property
+    def digest(self) -> bytes:
+        """Equal digests mean equal vectors."""
+        return hashlib.sha256(self.chunk.searchable.encode()).digest()
+
+
+def quantized(vectors: NDArray[np.float32]) -> Vector:
+    return np.clip(np.rint(vectors * _SCALE), -127, 127).astype(np.int8)
+
+
+def write_index(folder: Path, entries: Sequence[Entry], vectors: Vector) -> None:
+    (folder / "keywords").mkdir(parents=True)
+    np.save(folder / "vectors.npy", vectors)
+    lines = [msgspec.json.encode(entry) + b"\n" for entry in entries]
+    (folder / "chunks.jsonl").write_bytes(b"".join(lines))
+    np.save(folder / "offsets.npy", np.cumsum([0, *map(len, lines)]))
+
+    schema = tantivy.SchemaBuilder()
+    schema.add_text_field("words", tokenizer_name="whitespace", index_option="freq")
+    schema.add_unsigned_field("row", fast=True)
+    writer, words = tantivy.Index(schema.build(), str(folder / "keywords")).writer(num_threads=1), Words()
+    for row, entry in enumerate(entries):
+        document = tantivy.Document()
+        document.add_text("words", " ".join(words(entry.chunk.searchable)))
+        document.add_unsigned("row", row)
+        writer.add_document(document)
+    writer.commit()
+    writer.wait_merging_threads()
+
+
+class Index:
+    """Mapped into memory, so workers share it. Its methods block, and may run in several threads at once."""
+
+    def __init__(self, folder: Path) -> None:
+        self.vectors: Vector = np.load(folder / "vectors.npy", mmap_mode="r")
+        self._offsets = np.load(folder / "offsets.npy", mmap_mode="r")
+        self._lines = np.memmap(folder / "chunks.jsonl", np.uint8, "r")
+        keywords = tantivy.Index.open(str(folder / "keywords"))
+        keywords.config_reader("manual")
+        self._schema, self._searcher = keywords.schema, keywords.searcher()
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def entry(self, row: int) -> Entry:
+        line = self._lines[self._offsets[row] : self._offsets[row + 1]]
+        return msgspec.json.decode(line.tobytes(), type=Entry)
+
+    def chunks(self, rows: Iterable[int]) -> list[Chunk]:
+        return [self.entry(row).chunk for row in rows]
+
+    def by_keywords(self, text: str, count: int = CANDIDATES) -> Scores:
+        """BM25. The text is only ever words, never query syntax."""
+        words = list(dict.fromkeys(Words()(text)))[-MAX_QUERY_WORDS:]
+        terms = [tantivy.Query.term_query(self._schema, "words", word, "freq") for word in words]
+        query = tantivy.Query.boolean_query([(tantivy.Occur.Should, term) for term in terms])
+        hits = self._searcher.search(query, count, count=False).hits
+        rows = self._searcher.fast_field_values("row", [address for _, address in hits])
+        return {int(row): score for row, (score, _) in zip(rows, hits, strict=True) if row is not None}
+
+    def cosines(self, vector: Vector) -> NDArray[np.float64]:
+        """Of every chunk: a scan of bytes is exact, quick enough, and has no graph to rebuild."""
+        products = numkong.cdist(vector[np.newaxis], self.vectors, metric="dot")
+        return np.asarray(products, np.float64).ravel() / _SCALE**2
+
+
+def best_rows(
+    keywords: Scores, cosines: NDArray[np.float64] | None, count: int, weight: float = KEYWORD_WEIGHT
+) -> list[int]:
+    """Scores are added, not ranks: ranks would let the weaker search outvote a clear win in the other."""
+    if cosines is None:
+        return sorted(keywords, key=keywords.__getitem__, reverse=True)[:count]
+    nearest = (
+        np.argpartition(cosines, -count)[-count:].tolist() if count < len(cosines) else range(len(cosines))
+    )
+    top = max(keywords.values(), default=1.0)
+    scores = {
+        row: cosines[row] + weight * keywords.get(row, 0.0) / top for row in sorted({*nearest, *keywords})
+    }
+    return sorted(scores, key=scores.__getitem__, reverse=True)[:count]

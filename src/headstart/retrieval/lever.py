@@ -1,0 +1,107 @@
+"""Retrieval for a route: ask every source at once, under one deadline, and put the best in the prompt."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from urllib.parse import quote
+
+import msgspec
+
+from headstart.config.retrieval import Retrieve
+from headstart.core.errors import CallError
+from headstart.core.handler import Answer, Handler
+from headstart.core.notes.retrieval import RetrievalNote
+from headstart.core.recent import Recent
+from headstart.core.request import Request
+from headstart.core.services import Services
+from headstart.retrieval.chunk import Chunk, Query, SourceFailed
+from headstart.retrieval.prompt import end_user, query_of, with_chunks
+from headstart.retrieval.sources import Sources
+from headstart.wire.outline import outline
+
+CHUNKS_HEADER = "x-headstart-chunks"
+HEADER_CHARS = 3000  # proxies refuse much longer headers
+ID_CHARS = 200
+REMEMBERED_CHARS = 32 << 20
+
+
+class Retrieval:
+    def __init__(
+        self, inner: Handler, route: str, settings: Retrieve, sources: Sources, services: Services
+    ) -> None:
+        self._inner, self._settings, self._clock = inner, settings, services.clock
+        self._sources = {name: sources.named(name) for name in settings.sources}
+        self._results: Recent[tuple[str, str, Query], tuple[float, list[Chunk]]] = Recent(REMEMBERED_CHARS)
+
+    def scope(self, request: Request) -> bytes:
+        """What an answer depends on beyond the request's body. Cached answers are kept apart by it."""
+        return msgspec.json.encode(
+            [end_user(request), *(source.version() for source in self._sources.values())]
+        )
+
+    @asynccontextmanager
+    async def __call__(self, request: Request) -> AsyncIterator[Answer]:
+        async with self._inner(await self._informed(request)) as answer:
+            yield answer
+
+    async def _informed(self, request: Request) -> Request:
+        call, since = request.call, self._clock()
+        note = call.record.retrieval = RetrievalNote()
+        question = outline(request).question
+        if question is None or not (text := query_of(question)):
+            return request
+        found = await self._gather(Query(text, self._settings.top_k, request.caller, end_user(request)), note)
+        if note.late or note.failed:
+            call.cacheable = False
+        call.spent("retrieval", since)
+
+        since = self._clock()
+        if best := _fused(found, self._settings.top_k):
+            note.chunks = [chunk.id for chunk in best]
+            call.reply_headers.append((CHUNKS_HEADER, _listed(note.chunks)))
+            request = with_chunks(request, question, best)
+        call.spent("assembly", since)
+        return request
+
+    async def _gather(self, query: Query, note: RetrievalNote) -> dict[str, list[Chunk]]:
+        found: dict[str, list[Chunk]] = {name: [] for name in self._sources}
+        searches = {name: asyncio.create_task(self._search(name, query, found[name], note)) for name in found}
+        try:
+            await asyncio.wait(searches.values(), timeout=self._settings.deadline)
+        finally:
+            note.late = [name for name, search in searches.items() if search.cancel()]
+        for name in searches.keys() - note.late:
+            searches[name].result()
+        return found
+
+    async def _search(self, name: str, query: Query, found: list[Chunk], note: RetrievalNote) -> None:
+        source, since = self._sources[name], self._clock()
+        key = name, source.version(), query
+        if (remembered := self._results.get(key)) and since < remembered[0]:
+            found += remembered[1]
+            note.cached.append(name)
+            return
+        try:
+            await source.search(query, found)
+        except (SourceFailed, CallError) as error:
+            note.failed[name] = str(error)[:300]
+            return
+        note.source_ms[name] = round((self._clock() - since) * 1000, 2)
+        size = 500 + len(query.text) + len(query.user or "") + len(msgspec.json.encode(found))
+        self._results.put(key, (self._clock() + self._settings.ttl, found), size)
+
+
+def _fused(found: Mapping[str, Sequence[Chunk]], count: int) -> list[Chunk]:
+    """Sources' scores cannot be compared, so each one's best comes before any one's second."""
+    ranked = [[(name, chunk) for chunk in chunks if chunk.text.strip()] for name, chunks in found.items()]
+    best: dict[str, Chunk] = {}
+    for name, chunk in filter(None, itertools.chain.from_iterable(itertools.zip_longest(*ranked))):
+        labelled = msgspec.structs.replace(chunk, id=f"{name}:{chunk.id[:ID_CHARS]}")
+        best.setdefault(" ".join(chunk.text.split()), labelled)
+    return list(best.values())[:count]
+
+
+def _listed(ids: Sequence[str]) -> str:
+    listed = ", ".join(quote(name, safe=":/#") for name in ids)
+    return listed if len(listed) <= HEADER_CHARS else listed[:HEADER_CHARS].rpartition(", ")[0]

@@ -1,0 +1,71 @@
+"""A source of kind "index": keyword and vector search at the same time."""
+
+import asyncio
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headstart.core.recent import Recent
+from headstart.core.services import Embedder
+from headstart.retrieval.chunk import Chunk, Query, SourceFailed
+from headstart.retrieval.index import CANDIDATES, Index, Scores, Vector, best_rows, quantized
+from headstart.retrieval.shelf import Shelf
+
+
+class QueryVectors:
+    """Remembered for all indexes and routes, but for each caller apart."""
+
+    def __init__(self, embedder: Embedder) -> None:
+        self._embedder = embedder
+        self._known: Recent[tuple[str, str], Vector] = Recent(4096)
+
+    async def of(self, query: Query) -> Vector:
+        key = query.caller, query.text
+        vector = self._known.get(key)
+        if vector is None:
+            vector = quantized(await self._embedder.embed([query.text]))[0]
+            self._known.put(key, vector)
+        return vector
+
+
+class IndexSource:
+    def __init__(self, shelf: Shelf, vectors: QueryVectors) -> None:
+        self._shelf, self._vectors = shelf, vectors
+        self._open: tuple[str, Index] | None = None
+        self._opening = asyncio.Lock()
+
+    def version(self) -> str:
+        return self._shelf.version() or ""
+
+    async def search(self, query: Query, found: list[Chunk]) -> None:
+        index = await self.current()
+        nearness = asyncio.create_task(self._cosines(index, query))
+        try:
+            keywords, found[:] = await asyncio.to_thread(_by_keywords, index, query)
+            cosines = await nearness
+        finally:
+            nearness.cancel()
+        found[:] = await asyncio.to_thread(lambda: index.chunks(best_rows(keywords, cosines, query.top_k)))
+
+    async def current(self) -> Index:
+        async with self._opening:
+            version = self.version()
+            if not version:
+                raise SourceFailed(f"nothing is indexed yet; run: headstart index {self._shelf.name} PATH")
+            if self._open is None or self._open[0] != version:
+                try:
+                    self._open = version, await asyncio.to_thread(Index, self._shelf.folder / version)
+                except (OSError, ValueError, EOFError) as error:
+                    raise SourceFailed(
+                        f"the index is damaged ({error}); run headstart index again"
+                    ) from error
+            return self._open[1]
+
+    async def _cosines(self, index: Index, query: Query) -> NDArray[np.float64]:
+        return await asyncio.to_thread(index.cosines, await self._vectors.of(query))
+
+
+def _by_keywords(index: Index, query: Query) -> tuple[Scores, list[Chunk]]:
+    """The chunks are what the prompt gets if the vector search turns out late."""
+    scores = index.by_keywords(query.text, max(CANDIDATES, query.top_k))
+    return scores, index.chunks(best_rows(scores, None, query.top_k))

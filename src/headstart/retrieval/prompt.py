@@ -1,0 +1,65 @@
+"""What retrieval reads from a request, and where it puts what it found."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from headstart.core.request import Request
+from headstart.retrieval.chunk import Chunk
+from headstart.wire.edit import at, with_values
+from headstart.wire.outline import Turn
+
+USER_HEADER = "x-headstart-user"
+QUERY_CHARS = 1000
+CACHEABLE_CHARS = 4000  # about the shortest prefix that providers cache
+
+_HEADING = "Retrieved for this question:"
+_MARKS = ("cache_control", "prompt_cache_breakpoint")
+
+
+def end_user(request: Request) -> str | None:
+    body, metadata = request.body, request.body.get("metadata")
+    names = (
+        request.headers.get(USER_HEADER),
+        body.get("user"),
+        body.get("safety_identifier"),
+        metadata.get("user_id") if isinstance(metadata, dict) else None,
+    )
+    return next((str(name) for name in names if name not in (None, "")), None)
+
+
+def query_of(question: Turn) -> str:
+    """Of a long message, the end: that is where the question follows pasted documents."""
+    text = question.text.strip()
+    if len(text) <= QUERY_CHARS:
+        return text
+    return re.split(r"\n\s*\n", text[-QUERY_CHARS:], maxsplit=1)[-1].strip()
+
+
+def with_chunks(request: Request, question: Turn, chunks: Sequence[Chunk]) -> Request:
+    """As late as can be: just before the question, behind all that the next request may repeat."""
+    found = "\n\n".join([_HEADING, *map(_shown, chunks)])
+    last = question.passages[-1]
+    if last.path[-1] != "text":
+        return with_values(request, {last.path: _inserted(found, last.text)})
+    parts: list[Any] = at(request.body, last.path[:-2])
+    place = int(last.path[-2])
+    marked = [
+        number for number, part in enumerate(parts) if isinstance(part, dict) and any(map(part.get, _MARKS))
+    ]
+    if not marked or marked[-1] < place:
+        return with_values(request, {last.path: _inserted(found, last.text)})
+    added = {"type": parts[place]["type"], "text": found}
+    return with_values(request, {last.path[:-2]: [*parts, added]})
+
+
+def _inserted(found: str, message: str) -> str:
+    document, _, question = message.rstrip().rpartition("\n\n")
+    if len(document) >= CACHEABLE_CHARS and document.count("```") % 2 == 0:
+        return f"{document}\n\n{found}\n\n{question}"
+    return f"{found}\n\n{message}"
+
+
+def _shown(chunk: Chunk) -> str:
+    label = " ".join(f"[{chunk.id}] {chunk.title} {chunk.metadata}".split())
+    return f"{label}\n{chunk.text.strip()}"

@@ -1,0 +1,69 @@
+"""A source of kind "http": the user's own search or metadata service."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from headstart.config.retrieval import Source
+from headstart.core.errors import UserError
+from headstart.core.types import Header
+from headstart.providers.transport import Transport
+from headstart.retrieval.chunk import Chunk, Query, SourceFailed
+
+MAX_REPLY_BYTES = 4 << 20
+
+
+class _Found(msgspec.Struct):
+    text: str
+    id: str | int | None = None
+    title: str | None = None
+    metadata: Any = None
+
+
+class _Reply(msgspec.Struct):
+    chunks: list[_Found]
+
+
+class HttpSource:
+    def __init__(self, name: str, settings: Source, transport: Transport, environ: Mapping[str, str]) -> None:
+        self._url, self._transport = settings.url or "", transport
+        self._headers = _headers(name, settings, environ)
+
+    def version(self) -> str:
+        return ""
+
+    async def search(self, query: Query, found: list[Chunk]) -> None:
+        body = msgspec.json.encode({"query": query.text, "top_k": query.top_k, "user": query.user})
+        response = await self._transport.send("POST", self._url, self._headers, body)
+        try:
+            if not 200 <= response.status < 300:
+                raise SourceFailed(f"it answered {response.status}")
+            reply = msgspec.json.decode(await response.read_all(MAX_REPLY_BYTES), type=_Reply)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise SourceFailed(f'its reply is not {{"chunks": [{{"id", "text"}}]}}: {error}') from error
+        finally:
+            response.close()
+        for number, item in enumerate(reply.chunks[: query.top_k], 1):
+            metadata = msgspec.json.encode(item.metadata).decode() if item.metadata else ""
+            found.append(
+                Chunk(str(number if item.id is None else item.id), item.text, item.title or "", metadata)
+            )
+
+
+def _headers(name: str, settings: Source, environ: Mapping[str, str]) -> list[Header]:
+    def variable(key: str) -> str:
+        if not environ.get(key):
+            raise UserError(f"sources.{name}: set {key} in the environment")
+        return environ[key].strip()
+
+    headers = {"content-type": "application/json"}
+    if settings.api_key_env:
+        headers["authorization"] = f"Bearer {variable(settings.api_key_env)}"
+    for key, written in settings.headers.items():
+        value = re.sub(r"\$\{(\w+)\}", lambda match: variable(match[1]), written)
+        if not (re.fullmatch(r"[\w-]+", key, re.A) and value.isascii() and value.isprintable()):
+            raise UserError(f"sources.{name}.headers: {key!r} needs a plain name and one line of ASCII")
+        headers[key.lower()] = value
+    return list(headers.items())
