@@ -48,7 +48,7 @@ def _keep_to_owner(
 ) -> Sequence[Target]:
     if is_ours(tie.key) and tie.stored:
         raise Unsupported(
-            f"{tie.feature} names an answer that was translated or cached, which no provider holds: {tie.mend}"
+            f"{tie.feature} names a translated or cached answer, which no provider holds: {tie.mend}"
         )
     kept = [target for target in targets if target.api_for(request.api) == tie.api]
     if owner:

@@ -123,6 +123,5 @@ def _with_own_bytes(request: Request, body: JsonObject) -> JsonObject:
     if request.raw is None:
         return dict(body)
     written, parsed = _top_level(request.raw), request.body
-    return {
-        key: written[key] if key in parsed and value is parsed[key] else value for key, value in body.items()
-    }
+    untouched = {key: written[key] for key, value in body.items() if key in written and value is parsed[key]}
+    return body | untouched

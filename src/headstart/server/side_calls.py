@@ -1,0 +1,66 @@
+"""The endpoints beside the three chat APIs: counting tokens, and embeddings."""
+
+import functools
+from collections.abc import Callable
+
+from aiohttp import web
+
+from headstart.config.routing import Timeouts
+from headstart.core.errors import CallError, Forbidden
+from headstart.core.handler import collect
+from headstart.core.request import Request
+from headstart.core.types import Api, JsonObject
+from headstart.gateway import Gateway
+from headstart.providers.registry import LOCAL
+from headstart.providers.upstream import Upstream
+from headstart.server.body import model_of, read_json
+from headstart.server.counting import count_tokens
+from headstart.server.embeddings import embed
+from headstart.server.guard import CALLER
+from headstart.server.replies import call_headers, error_response
+
+
+def add_side_routes(app: web.Application, gateway: Gateway) -> None:
+    app.router.add_post("/v1/messages/count_tokens", functools.partial(_count_tokens, gateway))
+    app.router.add_post("/v1/embeddings", functools.partial(_embeddings, gateway))
+
+
+async def _count_tokens(gateway: Gateway, http: web.Request) -> web.Response:
+    """Not a call: it is free, clients send it in bursts, and it has no first token to measure."""
+    request = await _read(gateway, http, "messages", model_of)
+    route, key = request.call.record.route, gateway.keys.named(request.caller)
+    if key and not key.allows(route):
+        raise Forbidden(f"this key may not use {route!r}")
+    counted = await count_tokens(request, _upstreams(gateway, route))
+    return web.Response(body=counted.raw, content_type="application/json", headers=list(counted.headers))
+
+
+async def _embeddings(gateway: Gateway, http: web.Request) -> web.Response:
+    request = await _read(gateway, http, "chat", lambda body: model_of({"model": LOCAL, **body}))
+    record = request.call.record
+    record.api, record.stream = "embeddings", False
+    handler = functools.partial(embed, _upstreams(gateway, record.route), gateway.services.embedder)
+    try:
+        [answer] = await collect(functools.partial(gateway.pipeline.through, handler), request)
+    except CallError as error:
+        return error_response("chat", error, request.call)
+    headers = call_headers(request.call, answer.headers)
+    return web.Response(body=answer.raw, content_type="application/json", headers=headers)
+
+
+async def _read(gateway: Gateway, http: web.Request, api: Api, model: Callable[[JsonObject], str]) -> Request:
+    arrived = gateway.clock()
+    body, raw = await read_json(http, gateway.config.server.max_body)
+    body["model"] = model(body)
+    request = gateway.pipeline.request(
+        api, body, purpose="", caller=http[CALLER], headers=http.headers, background=False, arrived=arrived
+    )
+    route = gateway.config.routes.get(request.call.record.route)
+    request.raw, request.call.deadline = raw, arrived + (route.timeouts if route else Timeouts()).total
+    return request
+
+
+def _upstreams(gateway: Gateway, name: str) -> list[Upstream]:
+    route = gateway.config.routes.get(name)
+    targets = map(gateway.registry.target, route.targets if route else [name])
+    return [Upstream(target, gateway.transport, gateway.engines.endpoint) for target in targets]
