@@ -3,10 +3,10 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
-from typing import Self, TypeVar
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol, Self, TypeAlias, TypeVar
 
-from headstart.core.errors import TimedOut
+from headstart.core.errors import CallError, TimedOut
 from headstart.core.events import Batch
 from headstart.core.handler import Answer
 from headstart.core.record import AttemptRecord, AttemptRole
@@ -15,52 +15,72 @@ from headstart.routing.lane import Lane
 
 T = TypeVar("T")
 
+_MAX_HELD_BYTES = 8 << 20  # an opening longer than this is relayed, so that it cannot fill the memory
+
+
+class Observer(Protocol):
+    def answered(self) -> None: ...
+
+    def ended(self, error: BaseException | None) -> None: ...
+
+
+Observe: TypeAlias = Callable[[AttemptRecord], Observer]
+
 
 class Attempt:
     """Once open, it is also the answer: first the frames that it held back, then the rest."""
 
     _answer: Answer
 
-    def __init__(self, lane: Lane, request: Request, role: AttemptRole, patience: float | None) -> None:
+    def __init__(
+        self, lane: Lane, request: Request, role: AttemptRole, patience: float | None, observe: Observe
+    ) -> None:
         target, call = lane.target, request.call
         self.lane = lane
+        self.started = call.clock()
         self.record = AttemptRecord(
             target=target.name,
             provider=target.provider.name,
             model=target.model,
             region=target.provider.region,
             role=role,
-            started_ms=call.elapsed_ms(),
+            started_ms=(self.started - call.arrived) * 1000,
         )
         call.record.attempts.append(self.record)
-        self.started = call.clock()
-        self.lost = False
         self._request = request
         self._patience = patience  # seconds allowed until the first token
-        self._missed: TimedOut | None = None
-        self._has_token = False
+        self._observer = observe(self.record)
+        self._context: AbstractAsyncContextManager[Answer] | None = None
         self._held: deque[Batch] = deque()
-        self._exits = AsyncExitStack()
+        self._missed: TimedOut | None = None
+        self._has_token = self._closed = False
 
     async def open(self, contested: Callable[[], bool]) -> None:
         """Read up to the first token, for as long as another attempt could take over."""
         try:
-            opening = self.lane.handler(self._request, self.record)
-            self._answer = await self._in_time(self._exits.enter_async_context(opening))
-            while not self._has_token and contested():
+            context = self.lane.handler(self._request, self.record)
+            self._answer = await self._in_time(context.__aenter__())
+            self._context, held_bytes = context, 0
+            while not self._has_token and contested() and held_bytes < _MAX_HELD_BYTES:
                 self._held.append(await self._read_opening())
+                held_bytes += len(self._held[-1].raw)
         except BaseException as error:
             await self.close(error)
             raise
 
     async def close(self, error: BaseException | None) -> None:
+        if self._closed:
+            return
+        self._closed = True
         try:
-            await self._exits.__aexit__(error and type(error), error, None)
+            if self._context:
+                await self._context.__aexit__(type(error) if error else None, error, None)
         finally:
-            if self._missed:
-                self.record.outcome, self.record.error = "timeout", self._missed.message
-            elif self.lost and self.record.outcome == "cancelled":
-                self.record.outcome = "lost"
+            failure = self._missed or error
+            if isinstance(failure, CallError) and self.record.outcome == "cancelled":
+                self.record.outcome = "timeout" if isinstance(failure, TimedOut) else "error"
+                self.record.error = failure.message
+            self._observer.ended(failure)
 
     def __aiter__(self) -> Self:
         return self
@@ -76,7 +96,9 @@ class Attempt:
 
     async def _read_opening(self) -> Batch:
         batch = await self._in_time(anext(self._answer))
-        self._has_token = batch.token or batch.final
+        if batch.token or batch.final:
+            self._has_token = True
+            self._observer.answered()
         return batch
 
     async def _in_time(self, step: Awaitable[T]) -> T:

@@ -9,23 +9,25 @@ from types import TracebackType
 from headstart.core.errors import CallError
 from headstart.core.record import AttemptRole
 from headstart.core.request import Request
-from headstart.routing.attempt import Attempt
+from headstart.routing.attempt import Attempt, Observe
 from headstart.routing.lane import Lane
 
 
 @dataclass(slots=True)
 class Plan:
+    request: Request
     lanes: Sequence[Lane]  # best first; a lane that is alone is hedged with itself
+    observe: Observe
+    first_token: float | None = None  # seconds allowed to each attempt
     head_starts: Sequence[float] = ()  # seconds from the latest start to each hedge
     may_hedge: Callable[[], bool] = lambda: True  # asked, and paid for, when a hedge falls due
-    first_token: float | None = None  # seconds allowed to each attempt
 
 
 class Race:
     """Entering gives the winner; leaving closes every attempt."""
 
-    def __init__(self, request: Request, plan: Plan) -> None:
-        self._request = request
+    def __init__(self, plan: Plan) -> None:
+        self._call = plan.request.call
         self._plan = plan
         self._waiting = deque(plan.lanes)
         self._head_starts = deque(plan.head_starts)
@@ -90,7 +92,7 @@ class Race:
             self._head_starts.clear()
 
     def _until_hedge(self) -> float | None:
-        return self._hedge_at - self._request.call.clock() if self._head_starts else None
+        return self._hedge_at - self._call.clock() if self._head_starts else None
 
     def _start(self, role: AttemptRole) -> None:
         attempt = self._next(role)
@@ -102,15 +104,14 @@ class Race:
         lane = self._waiting.popleft() if self._waiting else self._plan.lanes[0]
         if not self._waiting and len(self._plan.lanes) > 1:
             self._head_starts.clear()
-        return Attempt(lane, self._request, role, self._plan.first_token)
+        return Attempt(lane, self._plan.request, role, self._plan.first_token, self._plan.observe)
 
     async def _run(self, attempt: Attempt) -> Attempt:
         await attempt.open(self._contested)
         self._winner = attempt
         for task, other in self._running.items():
-            if other is not attempt:
-                other.lost = True
-                task.cancel()
+            if other is not attempt and task.cancel():
+                other.record.outcome = "lost"
         return attempt
 
     def _contested(self) -> bool:
@@ -118,7 +119,7 @@ class Race:
 
     def _goes_on_after(self, error: CallError) -> bool:
         """Whether a lane is left to try. Attempts that are already running run on either way."""
-        call = self._request.call
+        call = self._call
         if not error.retryable or (call.deadline is not None and call.clock() >= call.deadline):
             self._waiting.clear()
         if not self._waiting:
@@ -135,3 +136,5 @@ class Race:
         finally:
             if self._running:
                 await asyncio.gather(*self._running, return_exceptions=True)
+            for attempt in self._running.values():
+                await attempt.close(None)  # a task cancelled before its first step cannot do this itself

@@ -11,7 +11,8 @@ from headstart.core.services import Services
 from headstart.providers.target import Target
 from headstart.routing.fleet import Fleet
 from headstart.routing.lane import Lane
-from headstart.routing.race import Plan, Race
+from headstart.routing.planner import Planner
+from headstart.routing.race import Race
 
 
 class Screen(Protocol):
@@ -24,22 +25,17 @@ class Router:
     def __init__(
         self, name: str, route: Route, lanes: Sequence[Lane], screen: Screen, fleet: Fleet, services: Services
     ) -> None:
-        self._route = route
-        self._lanes = {lane.target.name: lane for lane in lanes}
+        self._total = route.timeouts.total
         self._targets = [lane.target for lane in lanes]
         self._screen = screen
+        self._planner = Planner(route, lanes, fleet, services)
 
     @asynccontextmanager
     async def __call__(self, request: Request) -> AsyncIterator[Answer]:
-        call, route = request.call, self._route
-        limit = call.arrived + route.timeouts.total
+        call = request.call
+        limit = call.arrived + self._total
         call.deadline = limit if call.deadline is None else min(call.deadline, limit)
-        lanes = [self._lanes[target.name] for target in await self._screen.suitable(request, self._targets)]
-        plan = Plan(lanes, first_token=route.timeouts.first_token)
-        head_start = route.race.head_start.seconds if route.race else None
-        if head_start is not None and call.raceable and not request.background:
-            plan.head_starts = [head_start] * max(1, len(lanes) - 1)
-        if plan.head_starts or plan.first_token is not None:
-            request = request.streaming()
-        async with Race(request, plan) as winner:
-            yield self._screen.watch(request, winner.lane.target, winner)
+        plan = self._planner.plan(request, await self._screen.suitable(request, self._targets))
+        async with Race(plan) as winner:
+            yield self._screen.watch(plan.request, winner.lane.target, winner)
+        self._planner.answered(winner.record)

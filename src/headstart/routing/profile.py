@@ -1,0 +1,57 @@
+"""All that this worker knows of one target."""
+
+import math
+from collections import defaultdict, deque
+from typing import Literal, TypeAlias
+
+from headstart.routing.forecast import Sample
+from headstart.routing.health import Health
+from headstart.routing.series import WINDOW, Series
+
+# first_token: from the attempt's start. thinking: from there to visible output.
+# pace: seconds for each later token. whole: an answer that was not streamed.
+Measure: TypeAlias = Literal["first_token", "thinking", "pace", "whole"]
+
+_SILENT_ATTEMPTS = 3
+
+
+class Profile:
+    def __init__(self, now: float) -> None:
+        self.series: defaultdict[Measure, Series] = defaultdict(lambda: Series(self._revise))
+        self.revision = 0  # rises whenever a forecast changes
+        self.health = Health()
+        self.in_flight = 0
+        self.last_tried = now
+        self.reports_cache = False  # so a count of 0 cached tokens means a miss, and not "unknown"
+        self.silent_from = math.inf  # when several attempts will all be overdue, unless one answers
+        self._overdue: dict[object, float] = {}
+        # What this worker saw itself, for the others.
+        self.own: deque[tuple[Measure, Sample]] = deque(maxlen=2 * WINDOW)
+        self.own_count = 0
+
+    def learn(self, measure: Measure, sample: Sample) -> None:
+        self.series[measure].add(sample)
+        self.own.append((measure, sample))
+        self.own_count += 1
+
+    def refresh(self) -> None:
+        for series in self.series.values():
+            series.refresh()
+
+    def _revise(self) -> None:
+        self.revision += 1
+
+    def expect(self, attempt: object, by: float) -> None:
+        """A target that hangs yields no samples, so its silence has to count as it happens."""
+        if len(self._overdue) < _SILENT_ATTEMPTS:
+            self._overdue[attempt] = by
+            if len(self._overdue) == _SILENT_ATTEMPTS:
+                self.silent_from = max(self._overdue.values())
+
+    def stop_expecting(self, attempt: object) -> None:
+        if self._overdue.pop(attempt, None) is not None:
+            self.silent_from = math.inf
+
+    def heard_from(self) -> None:
+        self._overdue.clear()
+        self.silent_from = math.inf

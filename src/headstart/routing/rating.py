@@ -1,0 +1,145 @@
+"""What each of a route's targets promises for one kind of request, measured against the route's goals."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from headstart.core.events import Usage
+from headstart.core.services import Prices
+from headstart.routing.distribution import Distribution
+from headstart.routing.forecast import Forecast
+from headstart.routing.goals import Goal, Goals
+from headstart.routing.hedging import Hedging
+from headstart.routing.pair import Pair
+from headstart.routing.profile import Measure, Profile
+
+_PAIRED = 4  # only this many of the quickest targets are tried in every pairing
+_USUAL_ANSWER = 100  # tokens, until the route has seen one
+_DOUBT = 2.0  # standard errors
+
+
+class Kind(Struct, frozen=True, gc=False):
+    """What about a request decides how targets compare."""
+
+    stream: bool  # for the client
+    measure: Measure  # the wait that its attempts will show
+    raced: bool
+
+
+class Rating(Struct, gc=False):
+    """The ranked percentile is `fixed + per_token * uncached tokens`: infinite for a target never seen."""
+
+    fixed: float = math.inf
+    per_token: float = 0.0
+    hope: float = 1.0  # the part of that which it might really be, given how little has been seen
+    overshoot: float = 0.0  # the worst of forecast / limit over the budget's other objectives
+    overdue: float = math.inf  # a wait, in multiples of the ranked percentile, that should be rare
+    price: float = math.inf
+    backup: int | None = None  # the partner that it was rated with
+
+    def at(self, uncached: int) -> float:
+        return self.fixed + self.per_token * uncached
+
+
+class Rater:
+    def __init__(self, goals: Goals, hedging: Hedging | None, prices: Prices | None) -> None:
+        self._goals, self._hedging, self._prices = goals, hedging, prices
+        self.answers: deque[int] = deque(maxlen=64)  # the lengths of the route's latest
+
+    def answer_length(self, level: float = 0.5) -> int:
+        longest = self._goals.longest_answer or math.inf
+        counted = sorted(length for length in self.answers if length <= longest)
+        return counted[int(level * (len(counted) - 1))] if counted else int(min(_USUAL_ANSWER, longest))
+
+    def rate(
+        self, names: Sequence[str], profiles: Sequence[Profile], kind: Kind, prompt: int
+    ) -> list[Rating]:
+        goal = self._goals.ranked_on(kind.stream)
+        output = self.answer_length(self._goals.total[-1].level if self._goals.total else 0.5)
+        outlooks = {
+            index: _Outlook(profile, kind, forecast, prompt, output)
+            for index, profile in enumerate(profiles)
+            # Streams tell of whole answers too, where none has been seen.
+            if (forecast := profile.series[kind.measure].forecast or profile.series["first_token"].forecast)
+        }
+        if kind.raced and self._hedging:
+            _pair_up(outlooks, self._hedging, goal.level)
+        ratings = [Rating() for _ in profiles]
+        for index, outlook in outlooks.items():
+            ratings[index] = self._rating(outlook, goal, prompt)
+        if self._prices:
+            usage = Usage(input_tokens=prompt, output_tokens=self.answer_length())
+            for name, rating in zip(names, ratings, strict=True):
+                price = self._prices.cost(name, usage)
+                rating.price = math.inf if price is None else price
+        return ratings
+
+    def _rating(self, outlook: "_Outlook", goal: Goal, prompt: int) -> Rating:
+        goals, seconds = self._goals, outlook.seconds(goal)
+        others = [each for each in (*goals.ttft, *goals.total) if each != goal]
+        ratios = [outlook.seconds(each) / each.seconds for each in others if each.seconds]
+        if goals.tokens_per_second and outlook.pace:
+            ratios.append(goals.tokens_per_second * outlook.pace.median)
+        per_token = outlook.growth * outlook.waited(goal.level)
+        return Rating(
+            fixed=seconds - per_token * prompt,
+            per_token=per_token,
+            hope=_hope(outlook.wait, goal.level),
+            overshoot=max(ratios, default=0.0),
+            overdue=1.5 * outlook.wait.quantile(0.95) / seconds,
+            backup=outlook.backup,
+        )
+
+
+class _Outlook:
+    """One target's forecasts for one size of request."""
+
+    def __init__(self, profile: Profile, kind: Kind, forecast: Forecast, prompt: int, output: int) -> None:
+        self._output = output
+        self.wait = forecast.at(prompt, output)
+        self.growth = forecast.per_prompt_token / self.wait.scale  # of the wait, for each token
+        self.pair: tuple[Pair, float] | None = None  # with its head start
+        self.backup: int | None = None
+        whole = kind.measure == "whole" and forecast is profile.series["whole"].forecast
+        self.thinking, self.pace = (
+            (None, None) if whole else (_known(profile, "thinking"), _known(profile, "pace"))
+        )
+
+    def waited(self, level: float) -> float:
+        level = self.wait.credible(level)
+        return self.pair[0].quantile(level, self.pair[1]) if self.pair else self.wait.quantile(level)
+
+    def seconds(self, goal: Goal) -> float:
+        parts = [(self.waited(0.5), self.waited(goal.level))]
+        for later, times in ((self.thinking, 1), (self.pace, self._output if goal.of == "total" else 0)):
+            if later:
+                parts.append((times * later.median, times * later.quantile(later.credible(goal.level))))
+        # Independent parts are seldom all slow at once: their excesses add like errors.
+        return sum(usual for usual, _ in parts) + math.hypot(*[max(0, slow - usual) for usual, slow in parts])
+
+
+def _known(profile: Profile, measure: Measure) -> Distribution | None:
+    forecast = profile.series[measure].forecast
+    return forecast.at() if forecast else None
+
+
+def _pair_up(outlooks: dict[int, _Outlook], hedging: Hedging, level: float) -> None:
+    """Give each of the quickest targets the backup that suits it best."""
+    quickest = sorted(outlooks, key=lambda index: outlooks[index].wait.quantile(0.75))[:_PAIRED]
+    for index in quickest:
+        outlook, best = outlooks[index], math.inf
+        for other in quickest:
+            if other != index:
+                pair = Pair(outlook.wait, outlooks[other].wait, hedging.share)
+                head_start = pair.affordable() if hedging.fixed is None else hedging.fixed
+                tail = pair.quantile(outlook.wait.credible(level), head_start)
+                if tail < best:
+                    best, outlook.backup, outlook.pair = tail, other, (pair, head_start)
+
+
+def _hope(wait: Distribution, level: float) -> float:
+    level = wait.credible(level)
+    lucky = max(0.0, level - _DOUBT * math.sqrt(level * (1 - level) / wait.count))
+    return wait.quantile(lucky) / wait.quantile(level) * (1 - 0.5 / math.sqrt(wait.count))

@@ -1,0 +1,140 @@
+"""The recent samples of one kind of wait, the forecast that they give, and when to forget them."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+
+from headstart.routing.forecast import Forecast, Sample
+
+WINDOW = 1024
+_MAX_AGE = 3600.0  # seconds behind the newest sample
+_FEW = 32  # this many are kept whatever their age, and are cheap enough to fit again for each new one
+
+# A sample's surprise is -log of its chance, which is 1 on average while the forecast holds.
+_MATERIAL = 1.5  # a change by less than this factor is left to the window
+_TOLERATED = 1.5
+_MOST_SURPRISING = math.log(100)
+_CONVINCING = 8.0  # so it takes three samples at least
+
+
+def size_class(prompt: int) -> int:
+    """0 under 512 tokens, and one more for each factor of four."""
+    return (prompt >> 8).bit_length() // 2
+
+
+class _Suspicion:
+    """A CUSUM test: surprises add up, and ordinary samples wear the sum down."""
+
+    def __init__(self, slower: bool) -> None:
+        self._slower = slower
+        self._sum = 0.0
+        self._doubted: Forecast | None = None  # held still, or it would learn to expect the surprises
+        self.since = math.inf
+
+    def __bool__(self) -> bool:
+        return self._doubted is not None
+
+    def confirmed_by(self, sample: Sample, forecast: Forecast) -> bool:
+        self._doubted = self._doubted or forecast
+        self._sum += min(self._surprise(sample, self._doubted), _MOST_SURPRISING) - _TOLERATED
+        self.since = min(self.since, sample.at)
+        if self._sum <= 0:
+            self.drop()
+        return self._sum >= _CONVINCING
+
+    def drop(self) -> None:
+        self._sum, self._doubted, self.since = 0.0, None, math.inf
+
+    def _surprise(self, sample: Sample, forecast: Forecast) -> float:
+        ratio = sample.seconds / forecast.typical(sample.prompt, sample.output)
+        if self._slower:
+            chance = forecast.spread.beyond(ratio / _MATERIAL)
+        else:
+            chance = 1 - forecast.spread.beyond(ratio * _MATERIAL)
+        surprise = -math.log(chance) if chance > 0 else math.inf
+        if sample.cut_short:  # had it run on, it would have been one more surprising, on average
+            return surprise + 1 if self._slower else 0.0
+        return surprise
+
+
+class Series:
+    """Nothing is fitted until a forecast is first asked for, so routes with no choice pay little."""
+
+    def __init__(self, on_revision: Callable[[], None] = lambda: None) -> None:
+        self._on_revision = on_revision
+        self.since = 0.0  # the latest change in the target's behaviour; earlier samples are void
+        self._samples: list[Sample] = []
+        self._forecast: Forecast | None = None
+        self._unfitted = 0
+        self._by_size: Counter[int] = Counter()
+        self._slower, self._faster = _Suspicion(slower=True), _Suspicion(slower=False)
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    @property
+    def forecast(self) -> Forecast | None:
+        if self._forecast is None and self._samples:
+            self._fit()
+        return self._forecast
+
+    @property
+    def improving(self) -> bool:
+        """Whether the latest samples were much faster than forecast, though too few to be sure."""
+        return bool(self._faster)
+
+    def seen_near(self, prompt: int) -> int:
+        return self._by_size[size_class(prompt)]
+
+    def add(self, sample: Sample) -> None:
+        if sample.at < self.since:
+            return
+        self._samples.append(sample)
+        self._unfitted += 1
+        size = size_class(sample.prompt)
+        self._by_size[size] += 1
+        if self._forecast is None:
+            self._on_revision()
+            if len(self._samples) >= 2 * WINDOW:
+                del self._samples[:WINDOW]
+        elif self._by_size[size] <= 2 or self._changed(sample, self._forecast) or len(self._samples) <= _FEW:
+            self._fit()
+
+    def refresh(self) -> None:
+        """Fit again if enough is new. Called where no caller is waiting for a first token."""
+        if self._forecast and self._unfitted >= self._forecast.spread.count / 4:
+            self._fit()
+
+    def merge(self, samples: Iterable[Sample], since: float) -> None:
+        """Take in another worker's samples, and the latest change that it saw."""
+        fresh = list(samples)
+        self._samples += fresh
+        self._unfitted += len(fresh)
+        if since > self.since or self._forecast is None:
+            self.since = max(self.since, since)
+            self._forecast = None
+            self._forget()
+        self.refresh()
+
+    def _changed(self, sample: Sample, forecast: Forecast) -> bool:
+        for suspicion in (self._slower, self._faster):
+            if suspicion.confirmed_by(sample, forecast):
+                # By when they began: a burst's slow answers all come last, and that is no change.
+                self.since = suspicion.since
+                self._slower.drop()
+                self._faster.drop()
+                return True
+        return False
+
+    def _fit(self) -> None:
+        self._forget()
+        self._forecast = Forecast.fit(self._samples) if self._samples else None
+        self._unfitted = 0
+
+    def _forget(self) -> None:
+        recent = sorted([s for s in self._samples if s.at >= self.since], key=attrgetter("at"))[-WINDOW:]
+        older = [s for s in recent[:-_FEW] if s.at >= recent[-1].at - _MAX_AGE]
+        self._samples = older + recent[-_FEW:]
+        self._by_size = Counter([size_class(s.prompt) for s in self._samples])
+        self._on_revision()
