@@ -52,5 +52,5 @@ def _expecting_shape() -> Iterator[None]:
     """A relay lets any JSON through, but an answer can change its form only if it has its API's shape."""
     try:
         yield
-    except (LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise BrokenAnswer("The provider's answer does not have the shape of its API.") from error

@@ -14,8 +14,8 @@ from headstart.wire import sse
 def mended(data: bytes) -> bytes:
     """Strict JSON from what only Python accepts: NaN, infinities, half characters and a byte order mark."""
     try:
-        document = json.loads(data.decode("utf-8-sig", "replace"), parse_constant=lambda _: None)
-        return json.dumps(document, ensure_ascii=False, allow_nan=False).encode(errors="replace")
+        text = json.dumps(json.loads(data.decode("utf-8-sig", "replace")), ensure_ascii=False)
+        return msgspec.json.encode(json.loads(text.encode(errors="replace")))  # which writes NaN as null
     except (ValueError, RecursionError) as error:
         raise BrokenAnswer("The provider sent an answer that is not JSON.") from error
 

@@ -190,6 +190,7 @@ class ChatReader(Reader):
             if not function.name:
                 return
             call.id, text = call.id or new_id("call_"), "".join(call.early)
+            text = "{}" if text == "null" else text  # Groq's word for no arguments
         if signed:
             batch.events.append(Signature("chat", {"tool_call_id": call.id, "extra_content": signed}))
         if call.index is None:

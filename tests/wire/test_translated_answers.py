@@ -1,0 +1,326 @@
+"""Seeded properties of translation, and each kind of mistake that gateways have been known to make in it."""
+
+import itertools
+import json
+import random
+
+import pytest
+
+from headstart.core.errors import BadRequest, BrokenAnswer, Unsupported
+from headstart.core.events import EngineTimings, Signature, Usage
+from headstart.wire import signatures
+from headstart.wire.answers import StreamWriter, assemble, read_whole, whole_answer, with_fresh_id
+from headstart.wire.quirks import Quirks
+from tests.recordings.oracle import documents, gist
+from tests.recordings.sdks import APIS
+from tests.wire.scripts import (
+    DONE,
+    Script,
+    batches_of,
+    call_chunk,
+    chunk,
+    client,
+    cut,
+    data,
+    event,
+    random_script,
+    through,
+    written,
+)
+
+PAIRS = list(itertools.product(APIS, APIS))
+CROSSINGS = list(itertools.permutations(APIS, 2))
+KINDS = ("text", "reasoning", "call")
+
+
+def whole(source, reads, api, **body):
+    return json.loads(whole_answer(client(api, **body), list(batches_of(source, reads))))
+
+
+def both_ways(source, reads, api):
+    return [gist(api, documents(through(source, reads, api))), gist(api, whole(source, reads, api))]
+
+
+def script_of(kinds):
+    return Script([(kind, ['{"a"', ":1}"] if kind == "call" else ["A", "B"]) for kind in kinds])
+
+
+@pytest.mark.parametrize(("source", "api"), PAIRS)
+def test_any_answer_in_any_reads_says_the_same_in_any_api_and_back(source, api):
+    for seed in range(60):
+        script = random_script(seed)
+        reads = cut(script.stream(source), random.Random(seed), 20)
+        assert both_ways(source, reads, api) == [script.gist()] * 2, seed
+        assert both_ways(api, [through(source, reads, api)], source) == [script.gist()] * 2, seed
+        stored = read_whole(source, Quirks(), assemble(list(batches_of(source, reads))).raw)
+        assert gist(api, documents(written([stored], client(api)))) == script.gist(), seed
+        assert gist(api, json.loads(whole_answer(client(api), [stored]))) == script.gist(), seed
+
+
+@pytest.mark.parametrize(("source", "api"), CROSSINGS)
+def test_each_piece_leaves_in_the_write_that_it_came_in(source, api):
+    script = Script(
+        [("reasoning", ["<1>"]), ("call", ['{"<2>', '":"<3>"}']), ("call", ['{"<4>":1}']), ("text", ["<5>"])]
+    )
+    writer, waiting = StreamWriter(client(api)), [b"<%d>" % n for n in range(1, 6)]
+    for batch in batches_of(source, script.frames(source)):
+        sent = writer.write(batch)
+        if waiting and waiting[0] in batch.raw:
+            assert waiting.pop(0) in sent
+    assert not waiting
+
+
+@pytest.mark.parametrize("source", ["chat", "responses"])
+@pytest.mark.parametrize("kinds", list(itertools.permutations(KINDS)) + [(kind,) for kind in KINDS])
+def test_blocks_follow_one_another_with_none_empty_and_no_delta_lost(source, kinds):
+    events = documents(through(source, script_of(kinds).frames(source), "messages"))
+    edges = [
+        (e["type"], e["index"]) for e in events if e["type"] in ("content_block_start", "content_block_stop")
+    ]
+    assert edges == [(f"content_block_{edge}", n) for n in range(len(kinds)) for edge in ("start", "stop")]
+    message = whole(source, script_of(kinds).frames(source), "messages")
+    said = [block.get("text") or block.get("thinking") or block["input"] for block in message["content"]]
+    assert said == [{"a": 1} if kind == "call" else "AB" for kind in kinds]
+    assert message["stop_reason"] == ("tool_use" if "call" in kinds else "end_turn")
+
+
+@pytest.mark.parametrize("source", ["messages", "responses"])
+@pytest.mark.parametrize(
+    "kinds", [(), ("call",), ("text", "call", "call"), ("reasoning", "call", "text", "call")]
+)
+def test_chat_opens_with_the_role_and_counts_its_calls_from_zero(source, kinds):
+    chunks = documents(through(source, script_of(kinds).frames(source), "chat"))
+    deltas = [choice["delta"] for one in chunks for choice in one["choices"]]
+    assert deltas[0]["role"] == "assistant"
+    opened = [call["index"] for delta in deltas for call in delta.get("tool_calls", []) if "id" in call]
+    assert opened == list(range(kinds.count("call")))
+
+
+A, B = '{"a":1}', '{"b":{"c":2}}'
+TWO_CALLS = {
+    "interleaved": [
+        *(call_chunk(0, "", "f", "1"), call_chunk(1, "", "g", "2"), call_chunk(1, B[:-1])),
+        *(call_chunk(0, A[:3]), call_chunk(1, B[-1]), call_chunk(0, A[3:])),
+    ],
+    "no index": [call_chunk(None, A[:3], "f", "1"), call_chunk(None, A[3:]), call_chunk(None, B, "g", "2")],
+    "no index or id": [call_chunk(None, A, "f", ""), call_chunk(None, B, "g", "")],
+    "one index for all": [call_chunk(0, A, "f", "1"), call_chunk(0, B[:3], "g", "2"), call_chunk(0, B[3:])],
+    "counted from one": [call_chunk(1, A, "f", "1"), call_chunk(2, B, "g", "2")],
+    "repeated names": [call_chunk(0, None, "f", "1"), call_chunk(0, A, "f", "1"), call_chunk(1, B, "g", "2")],
+    "late name": [call_chunk(0, A[:3], None, "1"), call_chunk(0, A[3:], "f"), call_chunk(1, B, "g", "2")],
+    "objects": [call_chunk(0, json.loads(A), "f", "1"), call_chunk(1, json.loads(B), "g", "2")],
+}
+
+
+@pytest.mark.parametrize("style", TWO_CALLS)
+@pytest.mark.parametrize("ending", [chunk("tool_calls"), chunk("stop"), b""])
+def test_calls_stay_apart_however_chat_labels_and_finishes_them(style, ending):
+    reads = [*TWO_CALLS[style], ending, DONE]
+    found = both_ways("chat", reads, "messages") + both_ways("chat", reads, "responses")
+    for one in [*found, gist("chat", whole("chat", reads, "chat"))]:
+        assert [call[1:] for call in one.calls] == [["f", json.loads(A)], ["g", json.loads(B)]]
+        assert len({call[0] for call in one.calls if call[0]}) == 2
+    assert whole("chat", reads, "messages")["stop_reason"] == "tool_use"
+
+
+@pytest.mark.parametrize(("source", "api"), [pair for pair in CROSSINGS if pair[1] != "messages"])
+def test_a_call_without_arguments_has_an_empty_object(source, api):
+    answer = whole(source, Script([("call", [""]), ("call", [""])]).frames(source), api)
+    calls = answer.get("output") or [c["function"] for c in answer["choices"][0]["message"]["tool_calls"]]
+    assert [call["arguments"] for call in calls] == ["{}", "{}"]
+
+
+@pytest.mark.parametrize(("source", "api"), CROSSINGS)
+@pytest.mark.parametrize("parts", [[], [("reasoning", ["hm"])], [("call", [A]), ("call", ['{"cut'])]])
+def test_a_spent_budget_is_a_length_with_its_usage(source, api, parts):
+    script = Script(parts, "length")
+    assert both_ways(source, script.frames(source), api) == [script.gist()] * 2
+
+
+def test_no_finish_reason_is_made_up():
+    reads = [chunk(content="Hi"), DONE]
+    assert whole("chat", reads, "messages")["stop_reason"] is None
+    assert whole("chat", reads, "chat")["choices"][0]["finish_reason"] is None
+
+
+@pytest.mark.parametrize("source", ["chat", "messages"])
+def test_a_custom_tool_gets_its_raw_text_as_it_comes(source):
+    tools = [{"type": "namespace", "name": "files", "tools": [{"type": "custom", "name": "f0"}]}]
+    for seed in range(100):
+        text = "".join("".join(pieces) for _, pieces in random_script(seed).parts) + "\\u00e9😀"
+        pieces = cut(json.dumps({"input": text}, ensure_ascii=seed % 2), random.Random(seed), 60)
+        events = documents(
+            through(source, Script([("call", pieces)]).frames(source), "responses", tools=tools)
+        )
+        [item] = events[-1]["response"]["output"]
+        assert (item["type"], item["namespace"], item["input"]) == ("custom_tool_call", "files", text)
+        deltas = [e["delta"] for e in events if e["type"] == "response.custom_tool_call_input.delta"]
+        assert "".join(deltas) == text
+        assert len(deltas) > 1 or len(pieces) < 40
+
+
+@pytest.mark.parametrize(
+    "arguments", ["*** Begin", '{"patch": "*** Begin"}', '{"x": 1, "input": "*** Begin"}']
+)
+def test_a_custom_tool_gets_its_text_however_the_model_wrapped_it(arguments):
+    frames = Script([("call", list(arguments))]).frames("messages")
+    answer = whole("messages", frames, "responses", tools=[{"type": "custom", "name": "f0"}])
+    assert answer["output"][0]["input"] == "*** Begin"
+    answer = whole("messages", frames, "chat", tools=[{"type": "custom", "custom": {"name": "f0"}}])
+    assert answer["choices"][0]["message"]["tool_calls"][0]["custom"] == {"name": "f0", "input": "*** Begin"}
+
+
+def carried(api, answer):
+    if api == "chat":
+        return [detail["data"] for detail in answer["choices"][0]["message"]["reasoning_details"]]
+    key, parts = ("signature", "content") if api == "messages" else ("encrypted_content", "output")
+    return [part[key] for part in answer[parts] if key in part]
+
+
+@pytest.mark.parametrize(("source", "api"), [pair for pair in PAIRS if pair[0] != "chat"])
+@pytest.mark.parametrize("thought", ["", "hm"])
+def test_signed_reasoning_reaches_the_client_whole_even_without_text(source, api, thought):
+    frames = Script([("reasoning", [thought]), ("reasoning", [thought]), ("call", [A])]).frames(source)
+    native = whole(source, frames, source)
+    originals = (native.get("content") or native["output"])[:2]
+    replayed = written([assemble(list(batches_of(source, frames)))], client(api))
+    for answer in (whole(source, frames, api), whole(api, [replayed], api)):
+        if source == api:
+            assert carried(api, answer) == ["S", "S"]
+        else:
+            assert [signatures.unwrap(v) for v in carried(api, answer)] == [
+                Signature(source, o) for o in originals
+            ]
+
+
+@pytest.mark.parametrize("api", ["messages", "responses"])
+def test_the_signatures_of_chat_providers_are_carried(api):
+    detail, signed = {"type": "reasoning.text", "index": 0}, {"google": {"thought_signature": "G"}}
+    pieces = [{"text": "h"}, {"text": "m"}, {"signature": "S"}]
+    reads = [chunk(reasoning_details=[detail | piece]) for piece in pieces]
+    reads += [call_chunk(0, A, "f", "1", extra_content=signed), DONE]
+    assert [signatures.unwrap(value).native for value in carried(api, whole("chat", reads, api))] == [
+        {"reasoning_details": [detail | {"text": "hm", "signature": "S"}]},
+        {"tool_call_id": "1", "extra_content": signed},
+    ]
+
+
+def test_a_vendors_signature_is_not_ours_and_an_altered_one_is_refused():
+    assert signatures.unwrap("EqkECkYIBxgC") is None
+    with pytest.raises(BadRequest, match="altered"):
+        signatures.unwrap(signatures.wrap(Signature("chat", {}))[:-1])
+
+
+@pytest.mark.parametrize("source", APIS)
+def test_a_replayed_responses_stream_gives_each_piece_once_and_in_order(source):
+    stored = with_fresh_id(assemble(list(batches_of(source, script_of(KINDS).frames(source)))))
+    events = documents(written([stored], client("responses")))
+    assert [e["sequence_number"] for e in events] == list(range(len(events)))
+    for added in (e["item"] for e in events if e["type"] == "response.output_item.added"):
+        assert not (added.get("arguments") or added.get("content") or added.get("summary"))
+    assert "".join(e.get("delta", "") for e in events) == "ABAB" + A
+    assert events[-1]["response"]["id"] != "resp_1"
+
+
+def test_responses_items_that_come_without_deltas_are_not_lost():
+    script = script_of(("text", "call"))
+    frames = script.frames("responses")
+    for reads in ([frame for frame in frames if b".delta" not in frame], frames[-1:]):
+        assert both_ways("responses", reads, "chat") == [script.gist()] * 2
+
+
+def test_web_citations_keep_their_place_in_the_text():
+    frames = script_of(("text", "text")).frames("messages")
+    source = {"type": "web_search_result_location", "url": "https://example.com", "title": "T"}
+    frames.insert(
+        6, event("content_block_delta", index=1, delta={"type": "citations_delta", "citation": source})
+    )
+    cited = {"url": "https://example.com", "title": "T", "start_index": 2, "end_index": 4}
+    as_responses = [through("messages", frames, "responses")]
+    for answer in (whole("messages", frames, "chat"), whole("responses", as_responses, "chat")):
+        assert answer["choices"][0]["message"]["annotations"] == [
+            {"type": "url_citation", "url_citation": cited}
+        ]
+    assert whole("responses", as_responses, "messages")["content"][0]["citations"][0]["url"] == cited["url"]
+
+
+@pytest.mark.parametrize(
+    ("source", "frame", "named"),
+    [
+        ("messages", event("message_delta", delta={"stop_reason": "pause_turn"}), "pause_turn"),
+        ("responses", event("response.output_item.added", item={"type": "computer_call"}), "computer_call"),
+        ("chat", chunk(audio={"data": "AAAA"}), "audio"),
+        ("chat", chunk(images=[{"type": "image_url"}]), "image"),
+        ("chat", chunk(content=5), "unknown shape"),
+    ],
+)
+def test_what_another_api_cannot_express_is_refused_by_name(source, frame, named):
+    frames = Script().frames(source)
+    frames.insert(-1, frame)
+    for api in set(APIS) - {source}:
+        assert named in json.dumps(documents(through(source, frames, api))[-1])
+        with pytest.raises(Unsupported, match=named):
+            whole(source, frames, api)
+
+
+def test_arguments_that_are_not_json_do_not_become_an_empty_input():
+    with pytest.raises(BrokenAnswer, match=r"`f0`.*not a JSON object"):
+        whole("chat", Script([("call", ["{oops"])]).frames("chat"), "messages")
+
+
+def last_of(kind, source, reads, quirks=None):
+    return [e for batch in batches_of(source, reads, quirks) for e in batch.events if isinstance(e, kind)][-1]
+
+
+def test_anthropics_counts_are_replaced_field_by_field_and_its_cache_is_part_of_the_input():
+    first = {
+        "input_tokens": 3,
+        "cache_creation_input_tokens": 50,
+        "cache_read_input_tokens": 7,
+        "output_tokens": 1,
+    }
+    first["cache_creation"] = {"ephemeral_1h_input_tokens": 20}
+    later = {"input_tokens": 9, "cache_read_input_tokens": None, "output_tokens": 5}
+    reads = [
+        event("message_start", message={"usage": first}),
+        event("message_delta", usage=later),
+        event("message_stop"),
+    ]
+    assert last_of(Usage, "messages", reads) == Usage(66, 7, 50, 20, 5)
+    back = whole("chat", [through("messages", reads, "chat")], "messages")["usage"]
+    assert back == {
+        "input_tokens": 9,
+        "cache_creation_input_tokens": 50,
+        "cache_read_input_tokens": 7,
+        "output_tokens": 5,
+    }
+
+
+def test_chat_counts_are_found_wherever_a_provider_puts_them():
+    usage = {"prompt_tokens": 35, "completion_tokens": 12, "total_tokens": 109, "prompt_cache_hit_tokens": 5}
+    for document in ({"usage": usage}, {"x_groq": {"usage": usage}}):
+        reads = [data(document), data(document), DONE]
+        assert last_of(Usage, "chat", reads) == Usage(35, 5, output_tokens=12)
+        hidden = last_of(Usage, "chat", reads, Quirks(output_is_total_less_input=True))
+        assert hidden == Usage(35, 5, output_tokens=74, reasoning_tokens=62)
+
+
+def test_an_engines_timings_are_read():
+    timings = {"cache_n": 177, "prompt_n": 36, "prompt_ms": 79.1, "predicted_ms": 144, "draft_n": "many"}
+    assert last_of(EngineTimings, "chat", [data({"timings": timings}), DONE]) == EngineTimings(
+        79.1, 36, 177, 144
+    )
+
+
+def test_several_choices_and_their_logprobs_are_assembled_apart():
+    def piece(index, token):
+        choice = {"index": index, "delta": {"content": token}, "logprobs": {"content": [{"token": token}]}}
+        return data({"choices": [choice]})
+
+    reads = [piece(1, "c"), piece(0, "a"), piece(0, "b"), piece(1, "d"), DONE]
+    choices = json.loads(assemble(list(batches_of("chat", reads))).raw)["choices"]
+    assert [choice["message"]["content"] for choice in choices] == ["ab", "cd"]
+    assert [[score["token"] for score in c["logprobs"]["content"]] for c in choices] == [
+        ["a", "b"],
+        ["c", "d"],
+    ]
