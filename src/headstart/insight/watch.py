@@ -1,16 +1,72 @@
 """Everything that follows the ledger as calls end: metrics, traces and alerts."""
 
-from dataclasses import dataclass
+import asyncio
+import os
+import time
+from collections.abc import Sequence
 
 from headstart.config.schema import Config
+from headstart.core.record import CallRecord
 from headstart.core.tasks import Tasks
+from headstart.insight.alerts import REVIEW_EVERY, Alerter
+from headstart.insight.metrics import Metrics, Series, WorkerFiles
+from headstart.insight.telemetry import Telemetry
+from headstart.ledger.database import DatabaseUnavailable
 from headstart.ledger.ledger import Ledger
 
+PUBLISH_EVERY = 2  # seconds
 
-@dataclass(frozen=True, slots=True)
+
 class Watch:
-    ledger: Ledger
+    def __init__(self, config: Config, ledger: Ledger, tasks: Tasks) -> None:
+        self._ledger, self._tasks = ledger, tasks
+        self._metrics = Metrics()
+        self._workers = WorkerFiles(config.data_dir, self._metrics) if config.server.workers > 1 else None
+        self._telemetry: Telemetry | None = None
+        self.alerter = Alerter(config, ledger.database)
+        self.configure(config)
+        self._unsubscribe = ledger.subscribe(self._observe)
+        tasks.every(REVIEW_EVERY, self.alerter.review, leader_only=True)
+        if self._workers:
+            tasks.every(PUBLISH_EVERY, self._workers.publish)
+        tasks.on_close(self._close)
+
+    def configure(self, config: Config) -> None:
+        self.alerter.config = config
+        endpoint = config.export.otlp_endpoint or os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
+        if self._telemetry and self._telemetry.endpoint != endpoint:
+            self._tasks.spawn(self._telemetry.close())
+            self._telemetry = None
+        if endpoint and not self._telemetry:
+            self._telemetry = Telemetry(endpoint)
+
+    async def scrape(self) -> bytes:
+        """Prometheus's text, for all the workers of this machine."""
+        await self._ledger.settle()
+        series = await self._workers.everyones() if self._workers else self._metrics.series()
+        return await asyncio.to_thread(self._exposition, series)
+
+    def _exposition(self, series: list[Series]) -> bytes:
+        from headstart.insight.prometheus import Scrape
+
+        ledger = self._ledger
+        try:
+            firing = [] if ledger.trouble else ledger.history.alerts(since=time.time())[0]
+        except DatabaseUnavailable:
+            firing = []  # the ledger reports the outage, and the other metrics matter most during one
+        return Scrape(series, firing, ledger.backlog.waiting, ledger.backlog.dropped).text()
+
+    def _observe(self, calls: Sequence[CallRecord]) -> None:
+        self._metrics.observe(calls)
+        if self._telemetry:
+            self._telemetry.observe(calls)
+
+    async def _close(self) -> None:
+        await self._ledger.settle()
+        self._unsubscribe()
+        if self._telemetry:
+            await self._telemetry.close()
 
 
 def watch(config: Config, ledger: Ledger, tasks: Tasks) -> Watch:
-    return Watch(ledger)
+    return Watch(config, ledger, tasks)

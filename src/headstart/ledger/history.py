@@ -1,15 +1,14 @@
 """Reading what was recorded. These block: a gateway runs them in a thread."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
+from functools import partial
 
 from headstart.config.schema import Config
 from headstart.core.record import CallRecord
+from headstart.ledger.alert import Alert
 from headstart.ledger.database import Database
 from headstart.ledger.rollup import Rollup
-
-MAX_SEARCHED = 50_000  # how far back a `where` looks, since it has to decode each call
 
 
 class History:
@@ -22,25 +21,15 @@ class History:
         limit: int,
         route: str | None = None,
         since: float | None = None,
-        before: float | None = None,
-        where: Callable[[CallRecord], bool] | None = None,
+        before: CallRecord | None = None,
     ) -> list[CallRecord]:
-        """Newest first, by arrival. Times are Unix seconds."""
+        """Newest first, by arrival. `since` is in Unix seconds; `before` is the previous page's last call."""
         if not self._database.exists():
             return []
         from headstart.ledger.sql import calls
 
-        searched = max(limit, MAX_SEARCHED) if where else limit
         return self._database.read_now(
-            lambda connection: list(
-                islice(
-                    filter(
-                        where,
-                        calls.newest(connection, limit=searched, route=route, since=since, before=before),
-                    ),
-                    limit,
-                )
-            )
+            partial(calls.newest, limit=limit, route=route, since=since, before=before)
         )
 
     def call(self, call_id: str) -> CallRecord | None:
@@ -57,6 +46,14 @@ class History:
         from headstart.ledger.sql import rollups
 
         return self._database.read_now(lambda connection: rollups.read(connection, since, routes))
+
+    def alerts(self, *, since: float) -> tuple[list[Alert], list[Alert]]:
+        """Those that are firing now, and all that fired or resolved since then."""
+        if not self._database.exists():
+            return [], []
+        from headstart.ledger.sql import alerts
+
+        return self._database.read_now(lambda each: (alerts.firing(each), alerts.since(each, since)))
 
 
 @contextmanager

@@ -64,7 +64,7 @@ class Ledger:
         self._to_settle.set()
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
-        """Tell `listener` of priced records, on the loop, even while the database is down. Returns the undo."""
+        """Tell `listener` of priced records, on the loop, even with the database down. Returns the undo."""
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)
 

@@ -7,7 +7,6 @@ from headstart.config.schema import Config
 from headstart.core.events import Usage
 from headstart.core.record import AttemptRecord, CallRecord
 from headstart.ledger.rates import FREE, Rates, configured, tiered_cost
-from headstart.ledger.tally import is_loser
 
 # Our kinds of provider that publish prices, and their names in the price list.
 _LISTED = {"gemini": "google", "xai": "x-ai"} | {
@@ -46,7 +45,7 @@ class PriceBook:
         for attempt in call.attempts:
             if attempt.cost_usd is None:
                 attempt.cost_usd = self._attempt_cost(attempt, call.time)
-            loser = is_loser(attempt, call)
+            loser = attempt is not call.serving
             if attempt.cost_usd is None:
                 known &= loser
                 call.cost_estimated |= loser

@@ -40,7 +40,7 @@ class Summary(Struct, array_like=True, gc=False):
     loser_cost_usd: float = 0.0
     estimated_cost_usd: float = 0.0
     background_cost_usd: float = 0.0
-    priced: int = 0
+    billed: int = 0  # attempts that ran at a known price
     unpriced: int = 0
 
     races: int = 0

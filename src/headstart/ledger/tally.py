@@ -100,22 +100,14 @@ class Tally:
         if cost is None:
             sums.unpriced += 1
             return
-        sums.priced += 1
+        sums.billed += attempt.outcome == "ok" or cost > 0
         sums.cost_usd += cost
         if attempt.estimated:
             sums.estimated_cost_usd += cost
         if call.background:
             sums.background_cost_usd += cost
-        if is_loser(attempt, call):
+        if attempt is not call.serving:
             sums.loser_cost_usd += cost
-
-
-def is_loser(attempt: AttemptRecord, call: CallRecord) -> bool:
-    """Whether another attempt took this one's place."""
-    if attempt.outcome in ("ok", "lost"):
-        return attempt.outcome == "lost"
-    served = attempt.first_token_ms is not None and attempt.target == call.target
-    return not served and attempt is not call.attempts[0 if attempt.outcome == "cancelled" else -1]
 
 
 def summarize(calls: Iterable[CallRecord], budget: Budget | None = None) -> Summary:

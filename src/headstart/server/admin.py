@@ -1,25 +1,40 @@
-"""The dashboard, its JSON under `/api/`, and `/metrics`."""
+"""The dashboard's files, and `/metrics`. Its JSON is in `admin_api`."""
 
-import asyncio
-from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 from aiohttp import web
 
-from headstart.ledger.database import DatabaseUnavailable
+from headstart.server.admin_api import AdminApi
 
 if TYPE_CHECKING:
     from headstart.gateway import Gateway
 
+FILES = Path(__file__).parent / "dashboard"
+_PAGE_HEADERS = {
+    "cache-control": "no-cache",
+    # Nothing from the internet, no inline script, and no frame: the playground spends money.
+    "content-security-policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+}
+
 
 def add_admin_routes(app: web.Application, gateway: "Gateway") -> None:
-    async def calls(request: web.Request) -> web.Response:
-        with suppress(TimeoutError, DatabaseUnavailable):
-            await asyncio.wait_for(gateway.ledger.flush(), 10)
-        found = await asyncio.to_thread(
-            gateway.ledger.history.calls, limit=int(request.query.get("limit", 100))
-        )
-        return web.Response(body=msgspec.json.encode({"calls": found}), content_type="application/json")
+    files = {file.relative_to(FILES).as_posix(): file for file in FILES.rglob("*.*")}
 
-    app.router.add_get("/api/calls", calls)
+    async def page(request: web.Request) -> web.FileResponse:
+        if file := files.get(request.match_info.get("name", "index.html")):
+            return web.FileResponse(file, headers=_PAGE_HEADERS)
+        raise web.HTTPNotFound
+
+    async def metrics(_: web.Request) -> web.Response:
+        kind = "text/plain; version=0.0.4; charset=utf-8"
+        return web.Response(body=await gateway.watch.scrape(), headers={"content-type": kind})
+
+    api = AdminApi(gateway)
+    app.router.add_get("/", page)
+    app.router.add_get("/dashboard/{name:.+}", page)
+    app.router.add_get("/metrics", metrics)
+    app.router.add_get("/api/calls", api.calls)
+    app.router.add_get("/api/calls/{id}", api.call)
+    app.router.add_get("/api/overview", api.overview)

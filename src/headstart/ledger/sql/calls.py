@@ -1,7 +1,5 @@
 """Writing, finding and expiring the records of calls."""
 
-from collections.abc import Iterator
-
 from sqlalchemy import Connection, select
 
 from headstart.core.record import CallRecord
@@ -20,16 +18,18 @@ def write(connection: Connection, page: Page) -> None:
 
 
 def newest(
-    connection: Connection, *, limit: int, route: str | None, since: float | None, before: float | None
-) -> Iterator[CallRecord]:
-    query = select(calls.c.record).order_by(calls.c.time.desc()).limit(limit)
+    connection: Connection, *, limit: int, route: str | None, since: float | None, before: CallRecord | None
+) -> list[CallRecord]:
+    query = select(calls.c.record).order_by(calls.c.time.desc(), calls.c.id.desc()).limit(limit)
     if route is not None:
         query = query.where(calls.c.route == label(route))
     if since is not None:
         query = query.where(calls.c.time >= since)
     if before is not None:
-        query = query.where(calls.c.time < before)
-    return map(decode_call, connection.scalars(query))
+        query = query.where(
+            calls.c.time <= before.time, (calls.c.time < before.time) | (calls.c.id < before.id)
+        )
+    return list(map(decode_call, connection.scalars(query)))
 
 
 def find(connection: Connection, call_id: str) -> CallRecord | None:

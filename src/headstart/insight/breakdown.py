@@ -1,0 +1,51 @@
+"""Where the time goes in a typical call, and in a slow one."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from headstart.core.record import CallRecord
+
+Phases: TypeAlias = dict[str, float]
+
+APP_PREFIX = "app:"
+# Ranks, as shares. Phases are averaged over the calls between them, since percentiles of parts do not add up.
+MEDIAN, TAIL = (0.4, 0.6), (0.95, 1.0)
+
+
+class Contrast(Struct):
+    median: Phases
+    tail: Phases
+
+
+class Breakdown(Struct):
+    calls: int
+    first_output: Contrast
+    whole_answer: Contrast
+
+
+def breakdown(calls: Sequence[CallRecord]) -> Breakdown:
+    """The application's own phases come first, so that this covers the user's whole wait."""
+    waits = [
+        {APP_PREFIX + name: ms for name, ms in call.app_phases.items()} | call.phases
+        for call in calls
+        if call.outcome == "ok" and not call.background
+    ]
+    openings = [{name: ms for name, ms in wait.items() if name != "generation"} for wait in waits]
+    return Breakdown(len(waits), _contrast(openings), _contrast(waits))
+
+
+def _contrast(waits: list[Phases]) -> Contrast:
+    ranked = sorted(waits, key=lambda phases: sum(phases.values()))
+    return Contrast(_mean(ranked, *MEDIAN), _mean(ranked, *TAIL))
+
+
+def _mean(ranked: list[Phases], low: float, high: float) -> Phases:
+    first = int(low * len(ranked))
+    chosen = ranked[first : max(first + 1, round(high * len(ranked)))]
+    means: Phases = {}
+    for phases in chosen:
+        for name, ms in phases.items():
+            means[name] = means.get(name, 0.0) + ms / len(chosen)
+    return means

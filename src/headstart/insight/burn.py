@@ -1,0 +1,81 @@
+"""When an objective's alert fires and resolves: multi-window burn rates."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from headstart.config.budget import Budget
+from headstart.insight.objectives import Verdict, judge
+from headstart.ledger.alert import Alert
+from headstart.ledger.rollup import HOUR, MINUTE, Rollup, floor
+from headstart.ledger.summary import merged
+
+
+class Rule(NamedTuple):
+    """The long window shows that the burn matters, and the short one that it still goes on."""
+
+    long: int
+    short: int
+    burn: float
+    ceiling: float  # a share of misses that is enough in any case: a median's budget cannot burn over 2x
+
+    def tripped_by(self, verdict: Verdict) -> bool:
+        return verdict.missed >= min(self.burn * verdict.allowed, self.ceiling)
+
+
+RULES = (
+    Rule(5 * MINUTE, MINUTE, 10, 0.9),
+    Rule(HOUR, 5 * MINUTE, 4, 0.8),
+    Rule(6 * HOUR, 30 * MINUTE, 2, 0.65),
+)
+WINDOWS = sorted({width for rule in RULES for width in (rule.long, rule.short)})
+MIN_MISSES = 5  # or one unlucky call would burn a p99's budget
+_RECOVERY_WINDOWS = (5 * MINUTE, 30 * MINUTE)
+
+
+def changes(
+    route: str, budget: Budget, rollups: Sequence[Rollup], firing: Collection[str], now: float, min_calls: int
+) -> list[Alert]:
+    """What fires or resolves on one route, given the objectives that are `firing` already."""
+    by_objective: dict[str, dict[int, Verdict]] = {}
+    for width in WINDOWS:
+        since = floor(now - width, MINUTE)
+        for verdict in judge(budget, merged([each.summary for each in rollups if each.start >= since])):
+            by_objective.setdefault(verdict.objective, {})[width] = verdict
+    news = []
+    for objective, windows in by_objective.items():
+        text = _trouble(windows, min_calls)
+        if objective in firing:
+            text = None if text else _recovery(windows, min_calls)
+        if text:
+            news.append(
+                Alert(time=now, route=route, objective=objective, firing=objective not in firing, text=text)
+            )
+    return news
+
+
+def _trouble(windows: Mapping[int, Verdict], min_calls: int) -> str | None:
+    for rule in RULES:
+        long = windows[rule.long]
+        enough = long.calls >= min_calls and long.misses >= MIN_MISSES
+        if enough and rule.tripped_by(long) and rule.tripped_by(windows[rule.short]):
+            return f"is over budget: {_evidence(long, rule.long)}, {long.burn:.1f}x what is allowed"
+    return None
+
+
+def _recovery(windows: Mapping[int, Verdict], min_calls: int) -> str | None:
+    """An alert resolves well short of where it fires, so that it does not flap."""
+    *shorter, longest = _RECOVERY_WINDOWS
+    width = next((each for each in shorter if windows[each].calls >= min_calls), longest)
+    verdict = windows[width]
+    if not verdict.calls:
+        return f"has had no calls in the last {_spoken(width)}"
+    return f"is back within budget: {_evidence(verdict, width)}" if verdict.held else None
+
+
+def _evidence(verdict: Verdict, width: int) -> str:
+    limit = verdict.show(verdict.limit)
+    return f"{verdict.misses:,} of {verdict.calls:,} calls missed {limit} in the last {_spoken(width)}"
+
+
+def _spoken(width: int) -> str:
+    return f"{width // HOUR} h" if width >= HOUR else f"{width // MINUTE} min"

@@ -1,0 +1,101 @@
+"""A summary, worked out into the figures that reports and the dashboard show."""
+
+from msgspec import Struct
+
+from headstart.ledger.distribution import Distribution
+from headstart.ledger.sketch import Sketch
+from headstart.ledger.summary import Summary
+from headstart.ledger.tally import CACHE_LAYERS
+
+SHARES = (0.5, 0.95, 0.99)
+
+
+class Percentiles(Struct):
+    p50: float | None
+    p95: float | None
+    p99: float | None
+
+    @classmethod
+    def of(cls, sketch: Sketch) -> "Percentiles":
+        values = Distribution(sketch)
+        return cls(*(rounded(values.quantile(share)) for share in SHARES))
+
+
+class Layer(Struct):
+    lookups: int
+    hits: int
+    hit_rate: float
+    saved_ms: float
+    saved_usd: float
+
+
+class Figures(Struct, kw_only=True):
+    calls: int
+    errors: int
+    cancelled: int
+    background_calls: int
+    ttft_ms: Percentiles
+    tokens_per_second: Percentiles
+    total_ms: Percentiles
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    cost_usd: float | None  # of the attempts whose price is known; the next three are parts of it
+    loser_cost_usd: float
+    estimated_cost_usd: float
+    background_cost_usd: float
+    unpriced_attempts: int
+    attempts: int
+    failed_attempts: int
+    lost_attempts: int
+    races: int
+    hedge_wins: int
+    failovers: int
+    capped: int
+    cut_by_cap: int
+    cache: dict[str, Layer]  # only the layers that were in play
+
+
+def figures(sums: Summary) -> Figures:
+    return Figures(
+        calls=sums.calls,
+        errors=sums.errors,
+        cancelled=sums.cancelled,
+        background_calls=sums.background,
+        ttft_ms=Percentiles.of(sums.ttft),
+        tokens_per_second=Percentiles.of(sums.speed),
+        total_ms=Percentiles.of(sums.total + sums.total_long),
+        input_tokens=sums.input_tokens,
+        cached_tokens=sums.cached_tokens,
+        output_tokens=sums.output_tokens,
+        cost_usd=None if sums.unpriced and not sums.billed else sums.cost_usd,
+        loser_cost_usd=sums.loser_cost_usd,
+        estimated_cost_usd=sums.estimated_cost_usd,
+        background_cost_usd=sums.background_cost_usd,
+        unpriced_attempts=sums.unpriced,
+        attempts=sums.attempts,
+        failed_attempts=sums.failed_attempts,
+        lost_attempts=sums.lost_attempts,
+        races=sums.races,
+        hedge_wins=sums.hedge_wins,
+        failovers=sums.failovers,
+        capped=sums.capped,
+        cut_by_cap=sums.cut_by_cap,
+        cache=_layers(sums),
+    )
+
+
+def rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.4g}")
+
+
+def _layers(sums: Summary) -> dict[str, Layer]:
+    layers = {}
+    for name in (*CACHE_LAYERS, "prefix"):
+        lookups = sums.prefix_lookups if name == "prefix" else sums.lookups
+        hits, saved_ms, saved_usd = (
+            getattr(sums, f"{name}_{sum_}") for sum_ in ("hits", "saved_ms", "saved_usd")
+        )
+        if lookups:
+            layers[name] = Layer(lookups, hits, hits / lookups, saved_ms, saved_usd)
+    return layers

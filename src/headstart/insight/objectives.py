@@ -1,0 +1,68 @@
+"""Judging calls against a budget. Reports, alerts and `check` all go by this."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from headstart.config.budget import Budget
+from headstart.core.record import CallRecord
+from headstart.insight import units
+from headstart.ledger.distribution import Distribution
+from headstart.ledger.summary import Summary
+from headstart.ledger.tally import summarize
+
+OBJECTIVES = ("ttft_p50", "ttft_p95", "ttft_p99", "tps_p50", "total_p50", "total_p95", "total_p99")
+
+
+class Verdict(Struct, kw_only=True):
+    objective: str  # the budget's key
+    limit: float  # in milliseconds; for `tps_p50`, in tokens a second
+    observed: float | None  # that percentile, of the calls that got so far
+    calls: int
+    misses: int
+    allowed: float  # the share of calls that may miss
+    held: bool | None  # None without calls to judge by
+
+    @property
+    def missed(self) -> float:
+        return self.misses / self.calls if self.calls else 0.0
+
+    @property
+    def burn(self) -> float:
+        """How many times faster than allowed the calls are missing."""
+        return self.missed / self.allowed
+
+    def show(self, value: float | None) -> str:
+        return f"{units.speed(value)} tokens/s" if self.objective == "tps_p50" else units.duration(value)
+
+
+def judge(budget: Budget, evidence: Summary | Iterable[CallRecord]) -> list[Verdict]:
+    """One verdict for each objective that the budget sets.
+
+    A call that failed or was given up is a miss if it was already late by then, and otherwise says nothing.
+    """
+    summary = evidence if isinstance(evidence, Summary) else summarize(evidence, budget)
+    limits = {objective: getattr(budget, objective) for objective in OBJECTIVES}
+    return [_verdict(objective, limit, summary) for objective, limit in limits.items() if limit is not None]
+
+
+def _verdict(objective: str, limit: float, summary: Summary) -> Verdict:
+    measure, _, digits = objective.partition("_p")
+    percentile = int(digits)
+    if measure == "tps":
+        seen = Distribution(summary.speed)
+        calls, misses = seen.count, seen.below(limit)
+    else:
+        limit *= 1000
+        seen = Distribution(summary.ttft if measure == "ttft" else summary.total)
+        late = Distribution(summary.unanswered if measure == "ttft" else summary.unfinished).above(limit)
+        calls, misses = seen.count + late, seen.above(limit) + late
+    return Verdict(
+        objective=objective,
+        limit=limit,
+        observed=seen.quantile(percentile / 100),
+        calls=calls,
+        misses=misses,
+        allowed=(100 - percentile) / 100,
+        held=misses * 100 <= calls * (100 - percentile) if calls else None,
+    )

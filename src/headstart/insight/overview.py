@@ -1,0 +1,124 @@
+"""All that the dashboard shows of one stretch of time."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from headstart.config.schema import Config
+from headstart.insight.breakdown import Breakdown, breakdown
+from headstart.insight.figures import SHARES, Figures, Percentiles, figures, rounded
+from headstart.insight.objectives import Verdict, judge
+from headstart.ledger.alert import Alert
+from headstart.ledger.distribution import Distribution, censored_quantile
+from headstart.ledger.history import History
+from headstart.ledger.rollup import DAY, HOUR, MINUTE, Rollup, floor, grouped
+from headstart.ledger.sketch import Sketch
+from headstart.ledger.summary import Summary, merged
+
+BREAKDOWN_CALLS = 2000
+MAX_ROWS = 50  # of routes and of targets, busiest first: clients choose the names of models
+_STEPS = ((HOUR, MINUTE), (6 * HOUR, 5 * MINUTE), (3 * DAY, HOUR), (7 * DAY, 3 * HOUR), (31 * DAY, 12 * HOUR))
+
+
+class Wait(Struct):
+    ms: float | None
+    at_least: bool = False  # most attempts this slow were given up, so the true figure is higher
+
+
+class RouteView(Struct):
+    name: str
+    figures: Figures
+    verdicts: list[Verdict]
+
+
+class TargetView(Struct):
+    name: str
+    figures: Figures
+    first_token: list[Wait]  # p50, p95 and p99 of its attempts, lost races included
+    p95_by_hour: list[Wait]
+
+
+class Moment(Struct):
+    time: int
+    calls: int
+    cost_usd: float
+    loser_cost_usd: float
+    ttft_ms: Percentiles
+    tokens_per_second: Percentiles
+    total_ms: Percentiles
+
+
+class Overview(Struct, kw_only=True):
+    step: int
+    overall: Figures
+    timeline: list[Moment]
+    routes: list[RouteView]
+    targets: list[TargetView]
+    phases: Breakdown
+    firing: list[Alert]
+    alerts: list[Alert]
+
+
+def overview(
+    history: History, config: Config, *, now: float, window: float, route: str | None, utc_offset: int
+) -> Overview:
+    since = now - window
+    step = next((step for longest, step in _STEPS if window <= longest), DAY)
+    rollups = history.rollups(since=since)
+    by_route = {name: merged(parts) for name, parts in grouped(rollups, lambda each: each.route).items()}
+    if route is not None:
+        rollups = [each for each in rollups if each.route == route]
+    by_step = grouped(rollups, lambda each: each.start - each.start % step)
+    firing, alerts = history.alerts(since=since)
+    return Overview(
+        step=step,
+        overall=figures(merged([sums for name, sums in by_route.items() if route in (None, name)])),
+        timeline=[
+            _moment(time, by_step.get(time, [])) for time in range(floor(since, step), int(now) + 1, step)
+        ],
+        routes=_routes(by_route, config),
+        targets=_targets(rollups, utc_offset),
+        phases=breakdown(history.calls(limit=BREAKDOWN_CALLS, route=route, since=since)),
+        firing=firing,
+        alerts=alerts[::-1][:MAX_ROWS],
+    )
+
+
+def _moment(time: int, parts: Sequence[Summary]) -> Moment:
+    sums = merged(parts)
+    percentiles = map(Percentiles.of, (sums.ttft, sums.speed, sums.total + sums.total_long))
+    return Moment(time, sums.calls, sums.cost_usd, sums.loser_cost_usd, *percentiles)
+
+
+def _routes(by_route: dict[str, Summary], config: Config) -> list[RouteView]:
+    direct = sorted(by_route.keys() - config.routes.keys(), key=lambda name: (-by_route[name].calls, name))
+    views = []
+    for name in [*config.routes, *direct[:MAX_ROWS]]:
+        sums = by_route.get(name, Summary())
+        budget = config.routes[name].budget if name in config.routes else None
+        views.append(RouteView(name, figures(sums), judge(budget, sums) if budget else []))
+    return views
+
+
+def _targets(rollups: Sequence[Rollup], utc_offset: int) -> list[TargetView]:
+    hours: dict[str, dict[int, Summary]] = {}
+    for (target, hour), parts in grouped(
+        rollups, lambda r: (r.target, (r.start + utc_offset) // HOUR % 24)
+    ).items():
+        hours.setdefault(target, {})[hour] = merged(parts)
+    tried = {target: sum(each.attempts for each in by_hour.values()) for target, by_hour in hours.items()}
+    busiest = sorted(filter(tried.get, tried), key=lambda target: (-tried[target], target))
+    return [_target(name, hours[name]) for name in busiest[:MAX_ROWS]]
+
+
+def _target(name: str, by_hour: dict[int, Summary]) -> TargetView:
+    sums = merged(list(by_hour.values()))
+    hours = (by_hour.get(hour, Summary()) for hour in range(24))
+    p95s = [_waits(hour.first_token, hour.no_token, [0.95])[0] for hour in hours]
+    return TargetView(name, figures(sums), _waits(sums.first_token, sums.no_token, SHARES), p95s)
+
+
+def _waits(seen: Sketch, cut_short: Sketch, shares: Sequence[float]) -> list[Wait]:
+    both = Distribution(seen), Distribution(cut_short)
+    estimates = (censored_quantile(*both, share) for share in shares)
+    return [Wait(rounded(each[0]), each[1]) if each else Wait(None) for each in estimates]

@@ -1,0 +1,12 @@
+from msgspec import Struct
+
+
+class Alert(Struct, kw_only=True):
+    """The news that an objective's alert has fired, or has resolved."""
+
+    id: int = 0  # given by the database
+    time: float
+    route: str
+    objective: str
+    firing: bool
+    text: str

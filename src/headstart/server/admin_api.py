@@ -1,0 +1,113 @@
+"""The JSON under `/api/`."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from headstart.config.values import Duration
+from headstart.core.errors import BadRequest, CallError, NotFound
+from headstart.ledger.database import DatabaseUnavailable
+from headstart.ledger.ledger import BATCH_PAUSE
+from headstart.ledger.rollup import DAY, MINUTE
+
+if TYPE_CHECKING:
+    from headstart.gateway import Gateway
+
+T = TypeVar("T")
+
+CALLS_AT_ONCE = 500  # a longer list is streamed, so that it takes no more memory
+MAX_WINDOW = 366 * DAY
+FLUSH_WAIT = 10  # seconds
+_HEADERS = {
+    "content-type": "application/json",
+    "cache-control": "no-store",
+    "x-content-type-options": "nosniff",
+}
+
+
+class RecordsUnavailable(CallError):
+    status, code = 503, "records_unavailable"
+
+
+class AdminApi:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._heavy = asyncio.Lock()  # one overview at a time, however many dashboards are open
+
+    async def calls(self, request: web.Request) -> web.StreamResponse:
+        left = _whole_number(request, "limit", default=100, within=range(1 << 63))
+        read = partial(self._gateway.ledger.history.calls, route=request.query.get("route"))
+        await self._catch_up()
+        calls = await _in_thread(partial(read, limit=min(left, CALLS_AT_ONCE)))
+        response = web.StreamResponse(headers=_HEADERS)
+        await response.prepare(request)
+        await response.write(b'{"calls":' + msgspec.json.encode(calls)[:-1])
+        while len(calls) == CALLS_AT_ONCE and (left := left - len(calls)):
+            # The headers have gone, so a failure here can only cut the answer.
+            calls = await asyncio.to_thread(read, limit=min(left, CALLS_AT_ONCE), before=calls[-1])
+            if calls:
+                await response.write(b"," + msgspec.json.encode(calls)[1:-1])
+        await response.write_eof(b"]}")
+        return response
+
+    async def call(self, request: web.Request) -> web.Response:
+        await self._catch_up()
+        call = await _in_thread(partial(self._gateway.ledger.history.call, request.match_info["id"]))
+        if call is None:
+            raise NotFound("no call has this id: it may still be running, or be past server.retention")
+        return web.Response(body=msgspec.json.encode(call), headers=_HEADERS)
+
+    async def overview(self, request: web.Request) -> web.Response:
+        gateway, window, route = self._gateway, _window(request), request.query.get("route")
+        offset = _whole_number(request, "utc_offset", default=0, within=range(-DAY, DAY))
+
+        def work() -> bytes:
+            from headstart.insight.overview import overview
+
+            ledger, now = gateway.ledger, time.time()
+            view = overview(
+                ledger.history, gateway.config, now=now, window=window, route=route, utc_offset=offset
+            )
+            return msgspec.json.encode({**msgspec.structs.asdict(view), "trouble": ledger.trouble})
+
+        await self._catch_up()
+        async with self._heavy:
+            return web.Response(body=await _in_thread(work), headers=_HEADERS)
+
+    async def _catch_up(self) -> None:
+        """So that a call which has just ended is there to be read."""
+        if self._gateway.config.server.workers > 1:
+            await asyncio.sleep(1.5 * BATCH_PAUSE)  # another worker may have served it
+        with suppress(TimeoutError):  # what is written already is still worth showing
+            await asyncio.wait_for(self._gateway.ledger.flush(), FLUSH_WAIT)
+
+
+async def _in_thread(read: Callable[[], T]) -> T:
+    try:
+        return await asyncio.to_thread(read)
+    except DatabaseUnavailable as error:
+        raise RecordsUnavailable(f"the records cannot be read just now: {error}") from error
+
+
+def _whole_number(request: web.Request, name: str, *, default: int, within: range) -> int:
+    written = request.query.get(name, str(default))
+    with suppress(ValueError):
+        if (number := int(written)) in within:
+            return number
+    raise BadRequest(f"{name}: write a whole number, {within.start} or more, not {written[:40]!r}")
+
+
+def _window(request: web.Request) -> float:
+    try:
+        window = Duration.parse(request.query.get("window", "1h")[:40])
+    except ValueError as error:
+        raise BadRequest(f"window: {error}") from error
+    if not MINUTE <= window <= MAX_WINDOW:
+        raise BadRequest('window: write a duration from "1m" to "366d"')
+    return window

@@ -1,0 +1,57 @@
+// The phases of a call: their names and colours, and where the time goes.
+
+import { card, h, note, swatch, track } from "./dom.js";
+import { count, duration } from "./units.js";
+
+export const APP = "app:";
+
+// In the order in which they happen.
+const PHASES = new Map([
+  ["gateway", ["Gateway", "slate"]],
+  ["cache", ["Cache lookup", "olive"]],
+  ["easy", ["Easy or hard", "olive"]],
+  ["retrieval", ["Retrieval", "teal"]],
+  ["assembly", ["Assembly", "olive"]],
+  ["failover", ["Until the winner began", "pink"]],
+  ["queue", ["Queue", "bad"]],
+  ["connect", ["Connect", "amber"]],
+  ["upstream_wait", ["Wait for headers", "sky"]],
+  ["first_token", ["Wait for first token", "accent"]],
+  ["first_visible", ["Reasoning", "violet"]],
+  ["generation", ["Generation", "good"]],
+]);
+const ORDER = [...PHASES.keys()];
+const APP_COLORS = ["amber", "teal", "violet", "olive"];
+
+// Lay phases end to end, the application's own first.
+export function spansOf(phases) {
+  const own = Object.keys(phases).filter((name) => name.startsWith(APP));
+  let start = 0;
+  return Object.keys(phases)
+    .sort((a, b) => ORDER.indexOf(a) - ORDER.indexOf(b))
+    .map((name) => {
+      const applications = [`App: ${name.slice(APP.length)}`, APP_COLORS[own.indexOf(name) % APP_COLORS.length]];
+      const [label, color] = own.includes(name) ? applications : (PHASES.get(name) ?? [name, "slate"]);
+      const ms = phases[name];
+      return { name, label, color, ms, start: (start += ms) - ms, title: `${label}: ${duration(ms)}` };
+    });
+}
+
+const lengthOf = (spans) => spans.reduce((sum, span) => sum + span.ms, 0);
+
+export function phasesCard({ calls, first_output, whole_answer }) {
+  if (!calls) return card("Where the time goes", null, note("No call in this range has finished yet."));
+  const both = [contrast("Until the first output", first_output), contrast("Until the whole answer", whole_answer)];
+  return card("Where the time goes", `The latest ${count(calls)} answered calls`, h(".columns.apart", both));
+}
+
+function contrast(title, { median, tail }) {
+  const names = Object.fromEntries([...Object.keys(median), ...Object.keys(tail)].map((name) => [name, 0]));
+  const [typical, slow] = [median, tail].map((phases) => spansOf({ ...names, ...phases }));
+  const scale = Math.max(lengthOf(typical), lengthOf(slow));
+  const lane = (name, spans) => [h("span", name), track(spans, scale), h("b", duration(lengthOf(spans)))];
+  const entry = (span, at) =>
+    Math.max(span.ms, slow[at].ms) > scale / 200 &&
+    h("span", swatch(span.color), `${span.label} `, h("b", `${duration(span.ms)} → ${duration(slow[at].ms)}`));
+  return h(".stack", h("h3.muted", title), h(".lanes", lane("Median", typical), lane("Slowest 5%", slow)), h(".legend", typical.map(entry)));
+}
