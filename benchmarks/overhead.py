@@ -47,41 +47,39 @@ MEMORY_GOAL_MB = 120
 
 async def measure(servers: Mapping[str, Server], direct: str, measures: list[str], quick: bool) -> Figures:
     clients = {name: load.Client(server.base_url, server.model_prefix) for name, server in servers.items()}
-    rounds, figures = 3 if quick else 5, {}
-
-    async def cpu(turn: load.Turn, warm_up: load.Turn, rounds: int) -> dict[str, float]:
-        await load.cpu_per_call(servers, clients, warm_up, 1)
-        return await load.cpu_per_call(servers, clients, turn, rounds)
-
+    turns = {
+        "small": load.closed_loop(0.2, "whole", stream=False),
+        "large": load.closed_loop(0.2, "whole", stream=False, large=True),
+        "stream": load.closed_loop(0.2, "brief", stream=True),
+    }
     for name, client in clients.items():
         await _ready(name, client)
-    small, large = (load.closed_loop(0.3, "whole", stream=False, large=large) for large in (False, True))
-    stream = load.closed_loop(0.3, "brief", stream=True)
-    for turn in (small, large, stream):  # warm up
-        for client in clients.values():
-            await turn(client)
+        for warm_up in (*turns.values(), load.paced_streams(tokens=6)):
+            await warm_up(client)
     await asyncio.sleep(load.SETTLE_SECONDS)
-    for name, turn, wanted in (
-        ("small", small, "small"),
-        ("large", large, "large"),
-        ("stream", stream, "chunk"),
-    ):
-        if wanted in measures:
-            figures[name] = await load.cpu_per_call(servers, clients, turn, rounds)
-    if "chunk" in measures:
-        whole = await cpu(load.paced_streams(), load.paced_streams(tokens=6), 1 if quick else 2)
+    figures: Figures = {}
+    for name, turn in turns.items():
+        if {"stream": "chunk"}.get(name, name) in measures:
+            figures[name] = await load.cpu_per_call(servers, clients, turn, 4 if quick else 6)
+    if "chunk" in measures:  # what a long stream costs beyond a stream of one chunk
+        whole = await load.cpu_per_call(servers, clients, load.paced_streams(), 2 if quick else 3)
         further = load.MODELS["paced"].reply - 1
         figures["chunk"] = {name: (whole[name] - figures["stream"][name]) / further for name in servers}
     if "ttft" in measures:
-        waits = await load.first_tokens({**clients, "": load.Client(direct)}, 12 if quick else 24)
-        cuts = {name: statistics.quantiles(values, n=100) for name, values in waits.items()}
-        for percent in (50, 99):
-            figures[f"ttft_p{percent}"] = {n: cuts[n][percent - 1] - cuts[""][percent - 1] for n in servers}
+        figures |= await added_ttft(clients, load.Client(direct), 12 if quick else 20)
     figures["memory"] = {name: server.memory_mb() for name, server in servers.items()}
-    for name, client in clients.items():
-        if name.startswith("headstart"):
-            await _assert_recording(client)
+    for name in filter(lambda name: name.startswith("headstart"), clients):
+        await _assert_recording(clients[name])
     return figures
+
+
+async def added_ttft(clients: Mapping[str, load.Client], direct: load.Client, rounds: int) -> Figures:
+    waits = await load.first_tokens({**clients, "direct": direct}, rounds)
+    cuts = {name: statistics.quantiles(values, n=100) for name, values in waits.items()}
+    return {
+        f"ttft_p{percent}": {name: cuts[name][percent - 1] - cuts["direct"][percent - 1] for name in clients}
+        for percent in (50, 99)
+    }
 
 
 async def throughput() -> dict[str, float]:

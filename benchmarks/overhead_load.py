@@ -92,8 +92,9 @@ async def cpu_per_call(
     """Microseconds. The gateways take turns, so that all meet the same drift in the machine's speed."""
     before = {name: server.cpu_seconds() for name, server in servers.items()}
     calls = dict.fromkeys(servers, 0)
-    for _, name in itertools.product(range(rounds), servers):
-        calls[name] += await turn(clients[name])
+    for number in range(rounds):
+        for name in reversed(servers) if number % 2 else servers:
+            calls[name] += await turn(clients[name])
     await asyncio.sleep(SETTLE_SECONDS)
     return {
         name: (server.cpu_seconds() - before[name]) * 1e6 / calls[name] for name, server in servers.items()
