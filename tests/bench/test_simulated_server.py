@@ -8,7 +8,6 @@ import openai
 import pytest
 
 from headstart.bench.simulated import Fault, Model, PrefixCache, Reply, ToolUse
-from tests.support.simulated import simulated  # noqa
 
 HI = [{"role": "user", "content": "Hi"}]
 REPLY = Reply("Let me look.", "They want weather.", [ToolUse("weather", {"city": "Oslo"}), ToolUse("time")])

@@ -25,13 +25,11 @@ class Chat(Dialect):
     def open_part(self, number: int, piece: Piece) -> bytes:
         if piece.kind != "tool":
             return b""
-        return self._chunk({"tool_calls": [{"index": piece.index, **self._tool_call(piece, "")}]})
+        return self._chunk({"tool_calls": [{"index": piece.call, **self._tool_call(piece, "")}]})
 
     def delta(self, number: int, piece: Piece) -> bytes:
         if piece.kind == "tool":
-            return self._chunk(
-                {"tool_calls": [{"index": piece.index, "function": {"arguments": piece.text}}]}
-            )
+            return self._chunk({"tool_calls": [{"index": piece.call, "function": {"arguments": piece.text}}]})
         return self._chunk({_FIELDS[piece.kind]: piece.text})
 
     def close_part(self, number: int) -> bytes:

@@ -24,16 +24,16 @@ class Dialect(ABC):
 
     @property
     def parts(self) -> list[Piece]:
-        runs = [list(run) for _, run in itertools.groupby(self.plan.pieces, lambda p: (p.kind, p.index))]
+        runs = [list(run) for _, run in itertools.groupby(self.plan.pieces, lambda p: (p.kind, p.call))]
         return [run[0]._replace(text="".join(piece.text for piece in run)) for run in runs]
 
     def call_id(self, part: Piece) -> str:
-        return f"call_{self.id}_{part.index}"
+        return f"call_{self.id}_{part.call}"
 
     def frames(self, pieces: list[Piece]) -> bytes:
         frames = []
         for piece in pieces:
-            if self._part is None or (self._part.kind, self._part.index) != (piece.kind, piece.index):
+            if self._part is None or (self._part.kind, self._part.call) != (piece.kind, piece.call):
                 frames.append(self._leave_part())
                 self._part, self._number = piece, self._number + 1
                 frames.append(self.open_part(self._number, piece))

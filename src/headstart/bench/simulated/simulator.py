@@ -27,7 +27,7 @@ class Piece(NamedTuple):
     kind: Literal["reasoning", "text", "tool"]
     text: str
     tool: str = ""  # the name of the tool whose arguments `text` is part of
-    index: int = 0  # of the tool call
+    call: int = 0  # which of the tool calls
 
 
 @dataclass

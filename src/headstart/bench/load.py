@@ -1,0 +1,65 @@
+"""The shapes of load. In each, all contenders get the same jobs over the same stretch of time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from headstart.bench.workload import Job
+from headstart.core.record import CallRecord
+from headstart.core.types import Clock
+
+CALLS_A_TURN = 10  # for each concurrent caller; few enough to interleave, enough to reach a steady state
+
+# Makes one call. The record's times count from when it was due, if that is given.
+Send: TypeAlias = Callable[[Job, float | None], Awaitable[CallRecord]]
+
+
+@dataclass
+class Run:
+    records: list[CallRecord] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+async def closed_loop(
+    senders: Mapping[str, Send], jobs: Sequence[Job], concurrency: int, clock: Clock
+) -> dict[str, Run]:
+    """Contenders take turns, so that two with one server behind them do not slow each other."""
+    runs, order = {name: Run() for name in senders}, list(senders)
+    turn = len(jobs) if len(order) == 1 else 1 if concurrency == 1 else concurrency * CALLS_A_TURN
+    for start in range(0, len(jobs), turn):
+        for name in order:
+            await _take_turn(senders[name], jobs[start : start + turn], concurrency, runs[name], clock)
+        order.append(order.pop(0))
+    return runs
+
+
+async def open_loop(senders: Mapping[str, Send], jobs: Sequence[Job], clock: Clock) -> dict[str, Run]:
+    """Each job starts at its time, however many are unanswered, and its wait counts from that time."""
+    runs, order, began = {name: Run() for name in senders}, list(senders), clock()
+
+    async def call(name: str, job: Job) -> None:
+        record = await senders[name](job, began + job.at)
+        runs[name].records.append(record)
+        runs[name].seconds = clock() - began
+
+    async with asyncio.TaskGroup() as calls:
+        for job in jobs:
+            await asyncio.sleep(began + job.at - clock())
+            for name in order:
+                calls.create_task(call(name, job))
+            order.append(order.pop(0))
+    return runs
+
+
+async def _take_turn(send: Send, jobs: Sequence[Job], concurrency: int, run: Run, clock: Clock) -> None:
+    waiting, began = iter(jobs), clock()
+
+    async def caller() -> None:
+        for job in waiting:
+            run.records.append(await send(job, None))
+
+    async with asyncio.TaskGroup() as callers:
+        for _ in range(min(concurrency, len(jobs))):
+            callers.create_task(caller())
+    run.seconds += clock() - began

@@ -1,0 +1,131 @@
+"""A benchmark's results, as `bench --json` prints them and `check` reads them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from headstart.bench.intervals import Percentiles, percentiles_of
+from headstart.bench.load import Run
+from headstart.config.budget import Budget
+from headstart.config.values import Duration
+from headstart.core.errors import UserError
+from headstart.core.record import CallOutcome, CallRecord
+
+VERSION = 1
+
+
+class Sample(Struct, array_like=True):
+    outcome: CallOutcome  # "cancelled": given up at the timeout
+    ttft_ms: float | None
+    total_ms: float
+    tokens_per_second: float | None
+    output_tokens: int
+
+    def as_record(self) -> CallRecord:
+        return CallRecord(id="", time=0, api="chat", route="", **msgspec.structs.asdict(self))
+
+
+class Result(Struct, kw_only=True):
+    """One contender under one load. A baseline saved from recorded calls has only the first group."""
+
+    name: str
+    load: str = ""
+    calls: int
+    errors: int
+    ttft_ms: Percentiles | None
+    total_ms: Percentiles | None
+    tokens_per_second: Percentiles | None
+
+    concurrency: int | None = None
+    saturated: bool = False  # twice the callers got little more done, and waited longer
+    throughput: float | None = None  # finished calls a second
+    goodput: float | None = None  # those of them that were within the budget
+    within_budget: int | None = None
+    budget: Budget | None = None
+    cost_usd: float | None = None
+    cached_tokens: int = 0
+    failures: dict[str, int] = {}
+    samples: list[Sample] = []
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.load})" if self.load else self.name
+
+
+class Results(Struct, kw_only=True):
+    version: int = VERSION
+    estimated_cost_usd: float | None = None
+    results: list[Result]
+
+
+def result_of(name: str, load: str, run: Run, budget: Budget) -> Result:
+    """A call that timed out counts as at least that slow; one that failed counts only against goodput."""
+    records = run.records
+    samples = [_sample(record) for record in records]
+    waited = [sample for sample in samples if sample.outcome != "error"]
+    finished = [sample for sample in samples if sample.outcome == "ok"]
+    good = sum(_within(sample, budget) for sample in finished)
+    costs = [record.cost_usd for record in records]
+    return Result(
+        name=name,
+        load=load,
+        calls=len(samples),
+        errors=len(samples) - len(finished),
+        ttft_ms=percentiles_of(_wait(sample) for sample in waited),
+        total_ms=percentiles_of(sample.total_ms for sample in waited),
+        tokens_per_second=percentiles_of(s.tokens_per_second for s in finished if s.tokens_per_second),
+        throughput=len(finished) / run.seconds,
+        goodput=good / run.seconds,
+        within_budget=good,
+        budget=budget,
+        cost_usd=None if None in costs else sum(filter(None, costs)),
+        cached_tokens=sum(record.cached_tokens for record in records),
+        failures=dict(Counter(r.error or "timed out" for r in records if r.outcome != "ok").most_common(5)),
+        samples=samples,
+    )
+
+
+def to_json(results: Results) -> str:
+    return msgspec.json.encode(results, enc_hook=lambda seconds: f"{seconds * 1000:f}ms").decode()
+
+
+def read_results(path: Path) -> Results:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        results = msgspec.json.decode(text, type=Results, dec_hook=lambda _, value: Duration.parse(value))
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from error
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise UserError(
+            f"{path}: not the UTF-8 output of `bench --json` or `check --save` ({error})"
+        ) from error
+    if results.version != VERSION:
+        raise UserError(f"{path}: has format {results.version}, and this Headstart reads format {VERSION}")
+    return results
+
+
+def _sample(record: CallRecord) -> Sample:
+    outcome: CallOutcome = "cancelled" if record.status == 504 else record.outcome
+    return Sample(outcome, record.ttft_ms, record.total_ms, record.tokens_per_second, record.output_tokens)
+
+
+def _wait(sample: Sample) -> float:
+    return sample.total_ms if sample.ttft_ms is None else sample.ttft_ms
+
+
+def _within(sample: Sample, budget: Budget) -> bool:
+    """One call is held to each measure's limit at the highest percentile that has one."""
+    long = budget.total_up_to_tokens is not None and sample.output_tokens > budget.total_up_to_tokens
+    slow = budget.tps_p50 and sample.tokens_per_second and sample.tokens_per_second < budget.tps_p50
+    return (
+        _under(_wait(sample), [budget.ttft_p99, budget.ttft_p95, budget.ttft_p50])
+        and (long or _under(sample.total_ms, [budget.total_p99, budget.total_p95, budget.total_p50]))
+        and not slow
+    )
+
+
+def _under(ms: float, limits: Sequence[float | None]) -> bool:
+    return next((ms <= limit * 1000 for limit in limits if limit is not None), True)

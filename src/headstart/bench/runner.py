@@ -1,0 +1,117 @@
+"""Running stages of load through the gateway's own request path, so that a route is measured as it serves."""
+
+import asyncio
+import functools
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from rich.progress import Progress, TaskID
+
+from headstart.bench.load import Send, closed_loop, open_loop
+from headstart.bench.plan import Stage
+from headstart.bench.results import Result, result_of
+from headstart.bench.workload import Job
+from headstart.config.budget import Budget
+from headstart.core.errors import CallError, UserError
+from headstart.core.events import Usage
+from headstart.core.record import CallRecord
+from headstart.gateway import Gateway
+from headstart.providers.target import Target
+
+# Saturated: twice the callers bring less than this gain in throughput, and slow the median call by more.
+SATURATION_MARGIN = 1.25
+SATURATION_ERRORS = 0.1  # or this share more of their calls fail
+
+_OUR_MISTAKES = (400, 401, 403, 404, 422)
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    model: str
+    targets: Sequence[Target]
+    budget: Budget
+
+
+@dataclass(frozen=True)
+class Runner:
+    gateway: Gateway
+    timeout: float
+    keep_caches: bool = False
+
+    def contender(self, name: str, model: str, budget: Budget | None) -> Contender:
+        route = self.gateway.config.routes.get(self.gateway.pipeline.route_for(model))
+        targets = [self.gateway.registry.target(target) for target in (route.targets if route else [model])]
+        return Contender(name, model, targets, budget or (route and route.budget) or Budget(preset="chat"))
+
+    async def likely_cost(self, contender: Contender, stages: Sequence[Stage]) -> float | None:
+        """If every answer runs to its limit, at the contender's dearest target, and no race adds to it."""
+        prices, names = self.gateway.ledger.prices, [target.name for target in contender.targets]
+        await asyncio.to_thread(prices.load, names)
+        jobs = [stages[0].jobs[0], *(job for stage in stages for job in stage.jobs)]
+        usages = [Usage(job.input_tokens, output_tokens=job.output_tokens) for job in jobs]
+        costs = [[prices.cost(name, usage) for usage in usages] for name in names]
+        return max((sum(filter(None, each)) for each in costs if None not in each), default=None)
+
+    async def warm_up(self, contender: Contender, job: Job) -> None:
+        """One call that is not measured opens the connection, or starts the engine."""
+        local = any(target.provider.endpoint is None for target in contender.targets)
+        record = await self._call(contender, job, None if local else self.timeout, unique=True)
+        if record.status in _OUR_MISTAKES:
+            raise UserError(f"{contender.name}: {record.status} {record.error}")
+
+    async def run(
+        self, field: Sequence[Contender], stages: Sequence[Stage], progress: Progress
+    ) -> list[Result]:
+        """A contender that is saturated sits out the remaining stages."""
+        results: list[Result] = []
+        for stage in stages:
+            before = {result.name: result for result in results}
+            field = [each for each in field if each.name not in before or not before[each.name].saturated]
+            for result in await self._stage(field, stage, progress) if field else ():
+                result.concurrency = stage.concurrency
+                result.saturated = result.name in before and is_saturated(before[result.name], result)
+                results.append(result)
+        return results
+
+    async def _stage(self, field: Sequence[Contender], stage: Stage, progress: Progress) -> list[Result]:
+        async def send(contender: Contender, bar: TaskID, job: Job, due: float | None) -> CallRecord:
+            record = await self._call(contender, job, self.timeout, unique=not self.keep_caches, due=due)
+            progress.advance(bar)
+            return record
+
+        senders: dict[str, Send] = {}
+        for contender in field:
+            bar = progress.add_task(f"{contender.name}, {stage.name}", total=len(stage.jobs))
+            senders[contender.name] = functools.partial(send, contender, bar)
+        if stage.concurrency:
+            runs = await closed_loop(senders, stage.jobs, stage.concurrency, self.gateway.clock)
+        else:
+            runs = await open_loop(senders, stage.jobs, self.gateway.clock)
+        await self.gateway.ledger.settle()  # which prices the records
+        return [result_of(each.name, stage.name, runs[each.name], each.budget) for each in field]
+
+    async def _call(
+        self, contender: Contender, job: Job, timeout: float | None, *, unique: bool, due: float | None = None
+    ) -> CallRecord:
+        calls, limit = self.gateway.pipeline, contender.targets[0].quirks.limit_field or "max_tokens"
+        body = {"model": contender.model, "stream": True, limit: job.output_tokens}
+        body["messages"] = job.prompt(unique=unique)
+        arrived = None if due is None else min(due, self.gateway.clock())
+        request = calls.request("chat", body, purpose="bench", background=False, arrived=arrived)
+        with suppress(CallError, TimeoutError):  # the record tells of either
+            async with asyncio.timeout(timeout), calls(request) as answer:
+                async for _ in answer:
+                    pass
+        await asyncio.sleep(0)  # the record goes to the ledger on the loop's next turn
+        return request.call.record
+
+
+def is_saturated(before: Result, now: Result) -> bool:
+    if now.errors / now.calls > before.errors / before.calls + SATURATION_ERRORS:
+        return True
+    if not (before.total_ms and now.total_ms and before.throughput and now.throughput):
+        return True
+    slower = now.total_ms.p50.value > before.total_ms.p50.value * SATURATION_MARGIN
+    return slower and now.throughput < before.throughput * SATURATION_MARGIN
