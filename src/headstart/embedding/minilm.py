@@ -34,7 +34,8 @@ class MiniLM:
         # a text's vector would depend on its neighbours.
         vectors = np.empty((len(texts), DIMENSIONS), np.float32)
         for vector, text in zip(vectors, texts, strict=True):
-            ids = np.array([self._tokenizer.encode(text[:_MAX_CHARACTERS]).ids], np.int64)
+            valid = text[:_MAX_CHARACTERS].encode(errors="replace").decode()  # it refuses lone surrogates
+            ids = np.array([self._tokenizer.encode(valid).ids], np.int64)
             inputs = {
                 "input_ids": ids,
                 "attention_mask": np.ones_like(ids),

@@ -5,7 +5,7 @@ import os
 import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from subprocess import DEVNULL, PIPE, Popen
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import IO
 
 from headstart.engine.errors import EngineFailed
@@ -15,6 +15,8 @@ POLL_SECONDS = 0.05
 # The guard leads a process group and waits on a pipe that only we hold. When we end, even by kill -9,
 # the kernel closes the pipe, and the guard kills its group: the child and whatever the child started.
 _GUARD = ("/bin/sh", "-c", "read _; kill -s KILL 0")
+_GRACE_SECONDS = 1
+_GENTLE_GUARD = ("/bin/sh", "-c", f"trap '' TERM; read _; kill 0; sleep {_GRACE_SECONDS}; kill -s KILL 0")
 
 
 class Child:
@@ -48,23 +50,30 @@ async def tethered(
     stdout: IO[bytes],
     stderr: IO[bytes] | None = None,
     environment: Mapping[str, str] | None = None,
+    gently: bool = False,
 ) -> AsyncIterator[Child]:
-    processes = _spawn(command, stdout, stderr, {**os.environ, **(environment or {})})
+    """A child ended `gently` has a moment to tidy up before it is killed."""
+    process, guard = _spawn(command, stdout, stderr, {**os.environ, **(environment or {})}, gently)
     try:
-        yield Child(*processes)
+        yield Child(process, guard)
     finally:
-        _kill_group(processes[1])
-        await asyncio.to_thread(_reap, *processes)
+        await asyncio.shield(asyncio.to_thread(_end, process, guard, gently))
 
 
 def _spawn(
-    command: Sequence[str], stdout: IO[bytes], stderr: IO[bytes] | None, environment: Mapping[str, str]
+    command: Sequence[str],
+    stdout: IO[bytes],
+    stderr: IO[bytes] | None,
+    variables: Mapping[str, str],
+    gently: bool,
 ) -> tuple[Popen[bytes], Popen[bytes]]:
     # Not asyncio's subprocesses: uvloop's copy this whole process first, and cannot join a group.
-    guard = Popen(_GUARD, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0)
+    guard = Popen(
+        _GENTLE_GUARD if gently else _GUARD, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0
+    )
     try:
         process = Popen(
-            command, stdin=DEVNULL, stdout=stdout, stderr=stderr, env=environment, process_group=guard.pid
+            command, stdin=DEVNULL, stdout=stdout, stderr=stderr, env=variables, process_group=guard.pid
         )
     except OSError as error:
         guard.communicate()
@@ -72,11 +81,12 @@ def _spawn(
     return process, guard
 
 
-def _kill_group(guard: Popen[bytes]) -> None:
+def _end(process: Popen[bytes], guard: Popen[bytes], gently: bool) -> None:
+    if gently:
+        process.terminate()
+        with suppress(TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
     with suppress(ProcessLookupError, PermissionError):  # all gone already; macOS says the latter
         os.killpg(guard.pid, signal.SIGKILL)
-
-
-def _reap(*processes: Popen[bytes]) -> None:
-    for process in processes:
-        process.communicate()
+    process.wait()
+    guard.communicate()

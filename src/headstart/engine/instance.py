@@ -4,9 +4,10 @@ import asyncio
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import TypeVar
 
 import msgspec
@@ -17,7 +18,7 @@ from headstart.engine.child import POLL_SECONDS, Child, tethered
 from headstart.engine.errors import EngineFailed
 from headstart.engine.launch import Launch
 from headstart.providers.target import Endpoint
-from headstart.providers.transport import Response, Transport
+from headstart.providers.transport import Transport
 
 T = TypeVar("T")
 
@@ -31,22 +32,23 @@ class Instance:
         self.endpoint = Endpoint(f"http://{HOST}:{port}/v1", key)
         self._origin, self._key, self._transport = f"http://{HOST}:{port}", key, transport
 
-    async def send(self, path: str, body: JsonObject | None = None) -> Response:
+    async def call(self, path: str, body: JsonObject | None = None) -> bytes:
         """A GET, or with a body a POST. Anything but a 200 is a failure."""
         method, content = ("GET", b"") if body is None else ("POST", msgspec.json.encode(body))
         headers = [("authorization", f"Bearer {self._key}"), ("content-type", "application/json")]
         response = await self._transport.send(method, self._origin + path, headers, content, fresh=True)
-        if response.status != 200:
-            said = (await response.read_all()).decode(errors="replace")
-            raise EngineFailed(f"the engine answered {response.status} to {path}: {said[:500]}")
-        return response
-
-    async def ask(self, path: str, body: JsonObject | None, answer: type[T]) -> T:
-        response = await self.send(path, body)
         try:
-            return msgspec.json.decode(await response.read_all(), type=answer)
+            said = await response.read_all()
         finally:
             response.close()
+        if response.status != 200:
+            raise EngineFailed(
+                f"the engine answered {response.status}: {said[:500].decode(errors='replace')}"
+            )
+        return said
+
+    async def ask(self, path: str, body: JsonObject | None, answer: type[T]) -> T:
+        return msgspec.json.decode(await self.call(path, body), type=answer)
 
     async def last_words(self) -> str:
         tail = await asyncio.to_thread(_tail, self.log)
@@ -55,7 +57,7 @@ class Instance:
     async def wait_until_ready(self) -> None:
         while self.child.alive:
             with suppress(ConnectFailed, BrokenAnswer, EngineFailed):  # not listening yet, or still loading
-                await (await self.send("/health")).read_all()
+                await self.call("/health")
                 return
             await asyncio.sleep(POLL_SECONDS)
         raise EngineFailed(f"the engine {self.child.fate} while starting. {await self.last_words()}")
@@ -64,26 +66,35 @@ class Instance:
 @asynccontextmanager
 async def started(launch: Launch, log: Path, patience: float) -> AsyncIterator[Instance]:
     port, key, transport = _free_port(), secrets.token_hex(24), Transport()
-    command = [*launch.command, "--host", HOST, "--port", str(port)]
-    with await asyncio.to_thread(log.open, "ab") as output:
-        async with tethered(
-            command, stdout=output, stderr=output, environment={launch.key_variable: key}
-        ) as child:
-            instance = Instance(child, port, key, log, transport)
-            try:
-                await _ready(instance, patience)
-                yield instance
-            finally:
-                await transport.close()
+    command, environment = [*launch.command, "--host", HOST, "--port", str(port)], {}
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(transport.close)
+        if launch.key_variable:
+            environment[launch.key_variable] = key
+        else:
+            command += ["--config", stack.enter_context(_key_file(key, log.parent))]
+        output = stack.enter_context(log.open("ab"))
+        child = await stack.enter_async_context(
+            tethered(command, stdout=output, stderr=output, environment=environment)
+        )
+        instance = Instance(child, port, key, log, transport)
+        await _ready(instance, patience)
+        yield instance
+
+
+@contextmanager
+def _key_file(key: str, folder: Path) -> Iterator[str]:
+    with NamedTemporaryFile(suffix=".yaml", dir=folder, buffering=0) as file:
+        file.write(msgspec.json.encode({"api-key": key}))
+        yield file.name
 
 
 async def _ready(instance: Instance, patience: float) -> None:
     try:
         await asyncio.wait_for(instance.wait_until_ready(), patience)
     except TimeoutError:
-        raise EngineFailed(
-            f"the engine was not ready after {patience:g}s; raise start_timeout. {await instance.last_words()}"
-        ) from None
+        late = f"the engine was not ready after {patience:g}s; raise start_timeout."
+        raise EngineFailed(f"{late} {await instance.last_words()}") from None
 
 
 def _free_port() -> int:

@@ -8,5 +8,6 @@ class Launch(Struct, frozen=True):
     """How to start an engine. Every backend takes `--host` and `--port`, which are added to the command."""
 
     command: Sequence[str]
-    key_variable: str  # where it reads its key: a command line is visible to every user
+    # A command line is visible to every user, so the key goes in this variable, or else in a `--config` file.
+    key_variable: str | None
     weights: Path | None = None

@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from headstart.config.engine import Engine
+from headstart.config.engine import NGRAM, Engine
 from headstart.config.schema import Config
 from headstart.engine.errors import EngineFailed
 from headstart.engine.hardware import default_threads
@@ -12,7 +12,6 @@ from headstart.engine.launch import Launch
 from headstart.engine.weights.obtain import obtain
 from headstart.engine.weights.source import find_source
 
-NGRAM = 3  # how many of the latest tokens are looked up in the text so far
 _SPARE_CACHE_MIB = 2048  # for prompts pushed out of their slots
 
 

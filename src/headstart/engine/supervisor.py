@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 
 from headstart.config.engine import Engine
 from headstart.config.schema import Config
-from headstart.core.errors import CallError
+from headstart.core.errors import CallError, UserError
 from headstart.core.tasks import Tasks
 from headstart.engine import gpu, llamacpp, slots
 from headstart.engine.child import POLL_SECONDS
@@ -80,7 +80,7 @@ class Supervisor:
                 await asyncio.sleep(pause)
         except Exception as error:
             self._failure, self._retry_at = f"local/{self._name}: {error}", time.monotonic() + RETRY_SECONDS
-            log.error("%s", self._failure, exc_info=not isinstance(error, CallError | OSError))
+            log.error("%s", self._failure, exc_info=not isinstance(error, CallError | UserError | OSError))
         finally:
             self._lease.give_up()
 

@@ -37,6 +37,8 @@ def read_tensors(folder: Path) -> dict[str, LocalTensor]:
     files = weight_files(file.name for file in folder.iterdir())
     if not files:
         raise UserError(f"it has no model.safetensors. {WAY_OUT}")
+    if (split := re.search(r"-of-(\d+)", files[0])) and len(files) < int(split[1]):
+        raise UserError(f"it has only {len(files)} of its {int(split[1])} safetensors files; fetch the rest")
     return {name: tensor for file in files for name, tensor in _tensors_in(folder / file).items()}
 
 

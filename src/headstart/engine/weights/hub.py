@@ -37,6 +37,11 @@ def download(name: str, bits: Bits) -> Path:
     return _fetch(repository, _parts(choose_gguf(files, bits), files))
 
 
+def description(repository: str) -> Path:
+    """A repository's config.json."""
+    return _fetch(repository, ["config.json"])
+
+
 def choose_gguf(files: Sequence[str], bits: Bits) -> str:
     models = sorted(file for file in files if file.lower().endswith(".gguf") and "mmproj" not in file.lower())
     for wanted in _GGUF_NAMES[bits]:

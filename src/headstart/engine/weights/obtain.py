@@ -8,6 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import msgspec
+
 from headstart.config.engine import Bits
 from headstart.engine.child import tethered
 from headstart.engine.errors import EngineFailed
@@ -17,25 +19,19 @@ from headstart.engine.weights.source import DEFAULT_BITS, Source
 async def obtain(source: Source, bits: Bits | None) -> Path:
     if source.kind == "file" and bits is None:
         return Path(source.name)
+    bits = bits if source.is_gguf else bits or DEFAULT_BITS
     cached = await asyncio.to_thread(source.cached, bits)
     if not cached.exists():
-        await _prepare(source, bits or DEFAULT_BITS)
+        await _prepare(source, bits)
     # llama.cpp finds the other parts of a split model beside the first, so it needs the real name.
     return cached.readlink() if cached.is_symlink() else cached
 
 
-async def _prepare(source: Source, bits: Bits) -> None:
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "headstart.engine.weights.prepare",
-        source.kind,
-        source.name,
-        str(bits),
-    ]
+async def _prepare(source: Source, bits: Bits | None) -> None:
+    order = msgspec.json.encode((source, bits)).decode()
+    command = [sys.executable, "-P", "-m", "headstart.engine.weights.prepare", order]
     with tempfile.TemporaryFile() as complaint:
-        async with tethered(command, stdout=complaint) as child:
+        async with tethered(command, stdout=complaint, gently=True) as child:
             await child.ended()
             if not child.succeeded:
                 complaint.seek(0)

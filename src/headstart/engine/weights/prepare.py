@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -12,10 +13,10 @@ from headstart.core.errors import UserError
 from headstart.engine.weights import hub
 from headstart.engine.weights.convert import convert
 from headstart.engine.weights.quantize import bits_of, requantize
-from headstart.engine.weights.source import Source
+from headstart.engine.weights.source import DEFAULT_BITS, Source
 
 
-def prepare(source: Source, bits: Bits) -> None:
+def prepare(source: Source, bits: Bits | None) -> None:
     """Processes take turns, and the file gets its name only when it is whole."""
     target = source.cached(bits)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -35,20 +36,20 @@ def prepare(source: Source, bits: Bits) -> None:
             part.unlink(missing_ok=True)
 
 
-def _make(source: Source, bits: Bits, part: Path) -> None:
-    original = hub.download(source.name, bits) if source.kind == "hub" else Path(source.name)
+def _make(source: Source, bits: Bits | None, part: Path) -> None:
+    original = hub.download(source.name, bits or DEFAULT_BITS) if source.kind == "hub" else Path(source.name)
     if original.is_dir():
-        convert(original, bits, part)
-    elif source.kind == "hub" or bits_of(original) == bits:
+        convert(original, bits or DEFAULT_BITS, part)
+    elif bits is None or not source.is_gguf or bits_of(original) == bits:
         part.symlink_to(original)
     else:
         requantize(original, bits, part)
 
 
 def main() -> None:
-    kind, name, bits = sys.argv[1:]
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwind, so that partial files are removed
     try:
-        prepare(*msgspec.convert(({"kind": kind, "name": name}, int(bits)), tuple[Source, Bits]))
+        prepare(*msgspec.json.decode(sys.argv[1], type=tuple[Source, Bits | None]))
     except (UserError, OSError) as error:
         print(error)
         sys.exit(1)

@@ -22,12 +22,17 @@ class Source(Struct, frozen=True):
     kind: Literal["file", "folder", "hub"]
     name: str  # an absolute path, `owner/repository` or `owner/repository/file.gguf`
 
+    @property
+    def is_gguf(self) -> bool:
+        """One given file, which is served as it is unless `bits` is set."""
+        return self.kind == "file" or (self.kind == "hub" and self.name.count("/") > 1)
+
     def cached(self, bits: Bits | None) -> Path:
         """The finished file, or a link to it. It exists only once it is whole."""
         label = re.sub(r"[^\w.-]", "-", Path(self.name).name)
         origin = self.name if self.kind == "hub" else identity(Path(self.name))
         digest = hashlib.sha256(origin.encode()).hexdigest()[:12]
-        return _cache_folder() / f"{label}-{digest}" / f"{bits or DEFAULT_BITS}-bit.gguf"
+        return _cache_folder() / f"{label}-{digest}" / (f"{bits}-bit.gguf" if bits else "original.gguf")
 
 
 def find_source(model: str, config: Config) -> Source:

@@ -1,0 +1,1 @@
+"""Finding the fastest engine settings for one machine and one set of prompts."""

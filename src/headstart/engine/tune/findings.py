@@ -1,0 +1,83 @@
+"""What `headstart tune` found. With `--json`, this is what it prints."""
+
+import json
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Literal, Self, TypeAlias
+
+from msgspec import Struct, structs
+
+from headstart.config.engine import Engine
+from headstart.engine.tune.gain import Gain
+from headstart.engine.tune.measure import Answer
+
+Change: TypeAlias = Mapping[str, str | int | bool | None]  # keys of an engine's table
+Verdict: TypeAlias = Literal[
+    "kept", "slower", "within the noise", "under the quality bar", "failed", "out of time"
+]
+
+
+class Trial(Struct, omit_defaults=True):
+    change: Change
+    verdict: Verdict
+    gain: Gain | None = None  # over the best settings before it
+    error: str | None = None
+
+
+class Profile(Struct):
+    """Where the time goes under the best settings."""
+
+    bottleneck: str
+    shares: dict[str, float]
+    decode_tokens_per_s: float
+    bandwidth_gb_per_s: float
+    limit_tokens_per_s: float  # for one call without speculation
+
+    @classmethod
+    def of(cls, answers: Sequence[Answer], bandwidth: float, weight_bytes: int) -> Self:
+        seconds = {
+            "queueing": sum(answer.queue_seconds for answer in answers),
+            "prefill": sum(answer.timings.prompt_ms for answer in answers) / 1000,
+            "decode": sum(answer.timings.predicted_ms for answer in answers) / 1000,
+        }
+        # The first token comes out of the prefill.
+        timings = [answer.timings for answer in answers if answer.timings.predicted_n > 1]
+        speeds = [1000 * (each.predicted_n - 1) / each.predicted_ms for each in timings]
+        return cls(
+            bottleneck=max(seconds, key=seconds.__getitem__),
+            shares={phase: spent / sum(seconds.values()) for phase, spent in seconds.items()},
+            decode_tokens_per_s=statistics.median(speeds or [0]),
+            bandwidth_gb_per_s=bandwidth / 1e9,
+            limit_tokens_per_s=bandwidth / weight_bytes,
+        )
+
+
+class Findings(Struct):
+    config: str
+    speedup: float
+    profile: Profile
+    quality: dict[int, float]  # by bits, against 16
+    trials: list[Trial]
+    notes: list[str]
+
+
+def describe(change: Change) -> str:
+    return ", ".join(_assignments(change))
+
+
+def config_lines(name: str, settings: Engine) -> str:
+    usual = structs.asdict(Engine())
+    chosen = {key: value for key, value in structs.asdict(settings).items() if value != usual[key]}
+    if "start_timeout" in chosen:
+        chosen["start_timeout"] = f"{settings.start_timeout:g}s"
+    bare = name.isascii() and name.replace("-", "_").isidentifier()
+    title = f"[engines.{name if bare else _toml(name)}]"
+    return "\n".join([title, *_assignments({"model": settings.model, **chosen})]) + "\n"
+
+
+def _assignments(table: Mapping[str, object]) -> list[str]:
+    return [f"{key} = {_toml(value)}" for key, value in table.items() if value is not None]
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -1,0 +1,86 @@
+"""Timing real answers from a running llama.cpp."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from headstart.core.types import JsonObject
+from headstart.engine.errors import EngineFailed
+from headstart.engine.instance import Instance
+
+Conversation: TypeAlias = list[JsonObject]
+
+
+class Timings(Struct):
+    """As the engine reports them."""
+
+    prompt_ms: float
+    predicted_n: int
+    predicted_ms: float
+    cache_n: int = 0
+    draft_n: int = 0
+    draft_n_accepted: int = 0
+
+
+class Answer(Struct):
+    text: str
+    seconds: float
+    timings: Timings
+
+    @property
+    def queue_seconds(self) -> float:
+        return max(0, self.seconds - (self.timings.prompt_ms + self.timings.predicted_ms) / 1000)
+
+    def seconds_for(self, tokens: int) -> float:
+        """Had it ended after so many of its tokens. Other weights say other things, at another length."""
+        unwanted = 1 - tokens / max(1, self.timings.predicted_n)
+        return self.seconds - unwanted * self.timings.predicted_ms / 1000
+
+
+class _Delta(Struct):
+    content: str | None = None
+
+
+class _Choice(Struct):
+    delta: _Delta
+
+
+class _Chunk(Struct):
+    choices: list[_Choice] = []
+    timings: Timings | None = None
+
+
+async def answer(instance: Instance, messages: Conversation, max_tokens: int) -> Answer:
+    began = time.perf_counter()
+    body = {"messages": messages, "max_tokens": max_tokens, "temperature": 0, "stream": True}
+    stream = await instance.call("/v1/chat/completions", body)
+    seconds = time.perf_counter() - began
+    lines = [line.removeprefix(b"data: ") for line in stream.splitlines() if line.startswith(b"data: {")]
+    chunks = [msgspec.json.decode(line, type=_Chunk) for line in lines]
+    if not chunks or chunks[-1].timings is None:
+        raise EngineFailed(f"the engine did not finish its answer: {stream[-400:].decode(errors='replace')}")
+    text = "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices)
+    return Answer(text, seconds, chunks[-1].timings)
+
+
+async def wave(instance: Instance, conversations: Sequence[Conversation], max_tokens: int) -> list[Answer]:
+    """All at once."""
+    calls = [asyncio.create_task(answer(instance, messages, max_tokens)) for messages in conversations]
+    try:
+        return await asyncio.gather(*calls)
+    finally:
+        for call in calls:
+            call.cancel()
+
+
+def speedup(before: Sequence[Answer], after: Sequence[Answer]) -> float:
+    """Of answers to the same prompts, each pair cut to the length of its shorter."""
+    old = new = 0.0
+    for one, other in zip(before, after, strict=True):
+        tokens = min(one.timings.predicted_n, other.timings.predicted_n)
+        old, new = old + one.seconds_for(tokens), new + other.seconds_for(tokens)
+    return old / new

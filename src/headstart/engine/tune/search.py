@@ -1,0 +1,133 @@
+"""The search: each change in turn challenges the best settings so far."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from headstart.config.engine import Bits, Engine
+from headstart.core.errors import CallError, UserError
+from headstart.engine.hardware import default_threads
+from headstart.engine.tune.arena import Arena, Contender
+from headstart.engine.tune.bandwidth import read_bandwidth
+from headstart.engine.tune.choices import changed, changes_to_try
+from headstart.engine.tune.findings import Change, Findings, Profile, Trial, config_lines, describe
+from headstart.engine.tune.quality import Sample, quality, reference
+
+_REPORT_SECONDS = 1.5  # held back for stopping the engines and measuring the memory
+
+
+@dataclass(frozen=True)
+class Brief:
+    name: str
+    settings: Engine
+    bits: Bits  # those of `settings`, also where it leaves them unsaid
+    seconds: float
+    min_quality: float
+    draft_model: str | None = None
+
+
+class Search:
+    """At most two engines run at a time, and only one of them works."""
+
+    _best: Contender
+
+    def __init__(self, brief: Brief, arena: Arena, announce: Callable[[str], None]) -> None:
+        self._brief, self._arena, self._announce = brief, arena, announce
+        self._deadline = time.monotonic() + brief.seconds - _REPORT_SECONDS
+        self._quality: dict[int, float] = {}
+        self._notes: list[str] = []
+
+    async def run(self) -> Findings:
+        try:
+            await self._check_quality()
+            settings, bits = self._starting_point()
+            await self._begin(settings)
+            others: list[Bits] = [each for each in (8, 4, 16) if each in self._quality and each != bits]
+            changes = changes_to_try(
+                settings, others, self._arena.workload.concurrency, self._brief.draft_model
+            )
+            trials = [await self._try(change, len(changes) - done) for done, change in enumerate(changes)]
+        finally:
+            await self._arena.clear()
+        return await self._findings(trials)
+
+    @property
+    def _time_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    async def _check_quality(self) -> None:
+        try:
+            await asyncio.wait_for(self._score_precisions(), self._time_left / 2)
+        except TimeoutError:
+            self._notes.append("Too little time to check every quantization; the unchecked were not tried.")
+        except CallError as error:
+            self._notes.append(f"Quantization could not be checked against 16 bit: {error}")
+        await self._arena.clear()
+
+    async def _score_precisions(self) -> None:
+        samples: list[Sample] = []
+        for bits in (16, 8, 4):
+            self._announce(f"checking quality at {bits} bit")
+            plain: Change = {"bits": bits, "slots": 1, "speculation": "off", "draft_model": None}
+            contender = await self._arena.start(changed(self._brief.settings, plain))
+            if bits == 16:
+                samples = await reference(contender.instance, self._arena.workload.conversations)
+            self._quality[bits] = 1 if bits == 16 else await quality(contender.instance, samples)
+            await self._arena.clear()
+
+    def _under_the_bar(self, bits: object) -> bool:
+        return any(each == bits and score < self._brief.min_quality for each, score in self._quality.items())
+
+    def _starting_point(self) -> tuple[Engine, Bits]:
+        """The present settings, with more bits if theirs are too few."""
+        settings, bits = self._brief.settings, self._brief.bits
+        while self._under_the_bar(bits):
+            self._notes.append(f"{bits} bit is under the quality bar, so the search began from more.")
+            bits = 8 if bits == 4 else 16
+            settings = changed(settings, {"bits": bits})
+        return settings, bits
+
+    async def _begin(self, settings: Engine) -> None:
+        self._announce("timing the present settings")
+        try:
+            async with asyncio.timeout(self._time_left):
+                self._best = await self._arena.start(settings)
+                await self._arena.warm(self._best)
+                await self._arena.round([self._best])
+        except TimeoutError:
+            raise UserError("the time ran out before the first answer; raise --time") from None
+
+    async def _try(self, change: Change, still_to_try: int) -> Trial:
+        if self._under_the_bar(change.get("bits")):
+            return Trial(change, "under the quality bar")
+        self._announce(f"trying {describe(change)}")
+        until = time.monotonic() + self._time_left / still_to_try
+        try:
+            async with asyncio.timeout(self._time_left):
+                other = await self._arena.start(changed(self._best.settings, change))
+                gain = await self._arena.duel(self._best, other, until)
+            if gain.real:
+                self._best = other
+                return Trial(change, "kept", gain)
+            return Trial(change, "slower" if gain.high < 1 else "within the noise", gain)
+        except TimeoutError:
+            return Trial(change, "out of time")
+        except CallError as error:
+            return Trial(change, "failed", error=str(error))
+        finally:
+            await self._arena.clear(but=self._best)
+
+    async def _findings(self, trials: list[Trial]) -> Findings:
+        self._announce("measuring memory bandwidth")
+        best = self._best
+        bandwidth = await asyncio.to_thread(read_bandwidth, best.settings.threads or default_threads())
+        return Findings(
+            config=config_lines(self._brief.name, best.settings),
+            speedup=math.prod(each.gain.ratio for each in trials if each.gain and each.verdict == "kept"),
+            profile=Profile.of(best.answers, bandwidth, best.weight_bytes),
+            quality=self._quality,
+            trials=trials,
+            notes=self._notes,
+        )
