@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.gateway", "tests.support.servers", "tests.support.simulated"]
+pytest_plugins = [f"tests.support.{name}" for name in ("gateway", "http2", "servers", "simulated")]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

@@ -1,7 +1,7 @@
 """The request path. A route is its levers, stacked once; a lever that is off is not even imported."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -28,6 +28,7 @@ class Parts:
     """What all the routes of one configuration share."""
 
     config: Config
+    environ: Mapping[str, str]
     services: Services
     target: Callable[[str], Target]
     gate: Callable[[Target], "Gate"]
@@ -40,7 +41,7 @@ class Parts:
     def sources(self) -> "Sources":
         from headstart.retrieval.sources import Sources
 
-        return Sources(self.config, self.services)
+        return Sources(self.config, self.services, self.environ)
 
 
 def build_route(name: str, route: Route, parts: Parts) -> Handler:

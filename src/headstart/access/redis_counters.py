@@ -4,7 +4,8 @@ import msgspec
 
 from headstart.access.balance import HOLD_SECONDS, MINUTE, Claim, CountersDown, Denial
 from headstart.access.key import Key
-from headstart.cluster.link import RedisDown, RedisLink
+from headstart.cluster.errors import RedisDown
+from headstart.cluster.link import RedisLink
 
 _SCRIPT = f"""
 local asked = cjson.decode(ARGV[1])

@@ -11,8 +11,8 @@ from headstart.ledger.sql.tables.keys import keys
 
 
 def all_keys(connection: Connection) -> list[Key]:
-    rows = connection.execute(select(keys).order_by(keys.c.created)).mappings()
-    return msgspec.convert([dict(row) for row in rows], list[Key])
+    rows = connection.execute(select(keys).order_by(keys.c.created))
+    return msgspec.convert(rows.all(), list[Key], from_attributes=True)
 
 
 def add(connection: Connection, key: Key) -> bool:

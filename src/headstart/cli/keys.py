@@ -20,7 +20,7 @@ from headstart.config.load import load_config, suggestion
 from headstart.core.errors import UserError
 from headstart.ledger.database import Database
 
-keys = App(help="Create, list and revoke gateway keys.")
+keys = App(name="keys", help="Create, list and revoke gateway keys.")
 
 Rate: TypeAlias = Annotated[int | None, Parameter(validator=validators.Number(gte=1, lt=1 << 53))]
 

@@ -10,6 +10,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from headstart.cluster.errors import RedisDown
 from headstart.core.errors import UserError
 from headstart.core.tasks import Tasks
 
@@ -21,10 +22,6 @@ CALL_WAIT_SECONDS = 0.25  # the longest that a call waits, once, to find out tha
 LONG_WAIT_SECONDS = 3.0
 PROBE_SECONDS = 0.5
 CONNECTIONS = 32
-
-
-class RedisDown(Exception):
-    pass
 
 
 class RedisLink:
@@ -51,6 +48,11 @@ class RedisLink:
                     self._trouble = str(error) or f"no answer in {wait:g} s"
                     log.error("Redis is out of reach; each worker carries on alone: %s", self._trouble)
         raise RedisDown(self._trouble)
+
+    async def claim(self, name: str, value: bytes) -> bytes:
+        """Set `name` unless it is set, and return the value in force."""
+        steps = self.client.pipeline().set(f"headstart:1:{name}", value, nx=True).get(f"headstart:1:{name}")
+        return bytes((await self.ask(steps.execute, LONG_WAIT_SECONDS))[1])
 
     async def _probe(self) -> None:
         if self._trouble is None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from headstart.access.balance import Counters
 from headstart.access.file_counters import FileCounters
+from headstart.cluster.errors import RedisDown
 from headstart.cluster.leader import RENEW_SECONDS, FileLeader, LeaseLeader
 from headstart.config.schema import Config
 from headstart.core.services import Store
@@ -19,6 +20,8 @@ from headstart.ledger.salt import load_salt
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
+
+    from headstart.cluster.link import RedisLink
 
 log = logging.getLogger(__name__)
 
@@ -35,32 +38,41 @@ async def open_shared(config: Config, ledger: Ledger, *, may_lead: bool) -> Asyn
     tasks, database = Tasks(), ledger.database
     try:
         salt = load_salt(config.data_dir)
-        if database.url:
-            salt = await _common_salt(database, salt, config.data_dir / "salt")
+        link = _link(config, tasks)
+        if database.url or link:
+            salt = await _common_salt(database, link, salt, config.data_dir / "salt")
         leader = LeaseLeader(database) if database.url else FileLeader(config.data_dir / "leader.lock")
         if may_lead:
             await leader.renew()
             tasks.every(RENEW_SECONDS, leader.renew)
             tasks.on_close(leader.resign)
-        yield Shared(salt, *_store_and_counters(config, ledger, tasks), leader.leads)
+        yield Shared(salt, *_store_and_counters(config, ledger, link, tasks), leader.leads)
     finally:
         await tasks.close()
 
 
-def _store_and_counters(config: Config, ledger: Ledger, tasks: Tasks) -> tuple[Store, Counters]:
+def _link(config: Config, tasks: Tasks) -> "RedisLink | None":
     if config.server.redis_url is None:
+        return None
+    from headstart.cluster.link import RedisLink
+
+    return RedisLink(config.server.redis_url, tasks)
+
+
+def _store_and_counters(
+    config: Config, ledger: Ledger, link: "RedisLink | None", tasks: Tasks
+) -> tuple[Store, Counters]:
+    if link is None:
         counters = FileCounters(config.data_dir / "counters.db")
         tasks.on_close(counters.close)
         return ledger.store, counters
     from headstart.access.redis_counters import RedisCounters
-    from headstart.cluster.link import RedisLink
     from headstart.cluster.store import RedisStore
 
-    link = RedisLink(config.server.redis_url, tasks)
     return RedisStore(link, tasks), RedisCounters(link)
 
 
-async def _common_salt(database: Database, ours: bytes, copy: Path) -> bytes:
+async def _common_salt(database: Database, link: "RedisLink | None", ours: bytes, copy: Path) -> bytes:
     """The first machine's salt is everyone's, or their cache keys would differ."""
 
     def agree(connection: "Connection") -> bytes:
@@ -69,9 +81,9 @@ async def _common_salt(database: Database, ours: bytes, copy: Path) -> bytes:
         return bytes.fromhex(claim(connection, "salt", ours.hex()))
 
     try:
-        salt = await database.write(agree)
-    except DatabaseUnavailable as error:
-        log.warning("starting with this machine's own copy of the salt and the keys: %s", error)
+        salt = await (link.claim("salt", ours) if link and not database.url else database.write(agree))
+    except (DatabaseUnavailable, RedisDown) as error:
+        log.warning("starting from this machine's own copy of what is shared: %s", error)
         return ours
     if salt != ours:
         try:

@@ -5,7 +5,8 @@ import time
 from collections.abc import Awaitable
 from typing import NamedTuple
 
-from headstart.cluster.link import LONG_WAIT_SECONDS, PROBE_SECONDS, RedisDown, RedisLink
+from headstart.cluster.errors import RedisDown
+from headstart.cluster.link import LONG_WAIT_SECONDS, PROBE_SECONDS, RedisLink
 from headstart.core.tasks import Tasks
 
 MAX_UNWRITTEN_BYTES = 32 << 20

@@ -97,7 +97,7 @@ def _mend(kind: Any, written: Any, error: msgspec.ValidationError) -> str:
     if unknown := re.match(r"Invalid enum value '(.*)'", problem):
         return f"{unknown[1]!r} is not a choice; {suggestion(unknown[1], _choices(kind))}"
     if "https?://" in problem:
-        return f"write a URL that starts with http:// or https://, not {written!r}"
+        return "write a URL such as http://127.0.0.1:8000/v1, with no user name or password in it"
     return problem if problem.startswith("write") else f"{problem} (it is {written!r})"
 
 

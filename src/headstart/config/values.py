@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 Count: TypeAlias = Annotated[int, Meta(ge=1)]
 Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
-Url: TypeAlias = Annotated[str, Meta(pattern=r"^https?://[^/\s]+")]
+Url: TypeAlias = Annotated[str, Meta(pattern=r"^https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?([/?]\S*)?$")]
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"b": 1, "kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30}

@@ -135,7 +135,15 @@ class Gateway:
         services = replace(self.services, calls=pipeline, tasks=Tasks(self.tasks.leads))
         target = lru_cache(MAX_REMEMBERED)(registry.target)
         parts = Parts(
-            config, services, target, self._gate, self.transport, engines.endpoint, self._fleet, self._screen
+            config,
+            self._environ,
+            services,
+            target,
+            self._gate,
+            self.transport,
+            engines.endpoint,
+            self._fleet,
+            self._screen,
         )
         try:
             pipeline.routes = Routes(registry, parts)

@@ -24,6 +24,7 @@ READ_AHEAD_BYTES = 256 << 10
 SILENCE_SECONDS = 1.0
 SILENCES_BEFORE_RECONNECT = 2
 
+_HTTP1, _HTTP2 = pyqwest.HTTPVersion.HTTP1, pyqwest.HTTPVersion.HTTP2
 _ERRORS = (OSError, pyqwest.RemoteProtocolError, pyqwest.ReadError, pyqwest.WriteError)
 
 
@@ -31,9 +32,10 @@ class TlsOrigin:
     def __init__(self, authority: str) -> None:
         self._authority = authority
         # Forced, because negotiating loses part of a burst that meets a cold pool.
-        self._version = pyqwest.HTTPVersion.HTTP2
-        self._client = self._new_client()
-        self.heard_at = float("-inf")
+        self._version = _HTTP2
+        self._has_http2 = False  # as far as we have seen
+        self._client = _new_client(self._version)
+        self.heard_at = self._connected_at = float("-inf")
         self._silences = 0
         self.tasks = Tasks()
 
@@ -43,15 +45,13 @@ class TlsOrigin:
         version, headers = self._version, list(headers)
         try:
             return await self._send(method, path, headers, body)
-        except ConnectionError as error:
-            if "NoApplicationProtocol" not in str(error) or version == pyqwest.HTTPVersion.HTTP1:
-                raise ConnectFailed(f"could not connect to {self._authority}: {error}") from error
         except _ERRORS as error:
+            # A server without HTTP/2 cannot have read the request, so sending it again is safe.
+            if version == _HTTP2 and not self._has_http2 and await self._speaks_only_http1():
+                return await self.send(method, path, headers, body, fresh)
+            if isinstance(error, ConnectionError):
+                raise ConnectFailed(f"could not connect to {self._authority}: {error}") from error
             raise BrokenAnswer(f"the request to {self._authority} broke off: {error}") from error
-        if self._version == version:
-            self._version = pyqwest.HTTPVersion.HTTP1
-            self._client = self._new_client()
-        return await self.send(method, path, headers, body, fresh)
 
     async def warm(self) -> None:
         """Open the connection, or keep it open, with a request that carries no key."""
@@ -68,18 +68,15 @@ class TlsOrigin:
         await self._client.aclose()
 
     async def _send(self, method: str, path: str, headers: list[Header], body: bytes) -> Response:
-        began = connected = time.monotonic()
-
-        async def body_once_connected() -> AsyncIterator[bytes]:
-            nonlocal connected
-            connected = time.monotonic()
-            yield body
-
-        # pyqwest has no hook for connecting, but it asks for a streamed body only once it has connected.
-        cold = bool(body) and began - self.heard_at > IDLE_SECONDS
-        sent = pyqwest.Headers([*headers, ("content-length", str(len(body)))] if cold else headers)
-        content = body_once_connected() if cold else body
-        client = self._client
+        began, client = time.monotonic(), self._client
+        content: bytes | AsyncIterator[bytes] = body
+        if body and began - max(self.heard_at, self._connected_at) > IDLE_SECONDS:
+            self._connected_at = began
+            headers, content = (
+                [*headers, ("content-length", str(len(body)))],
+                self._timing_the_connection(body),
+            )
+        sent = pyqwest.Headers(headers)
         try:
             reply = await client.execute(
                 pyqwest.Request(method, f"https://{self._authority}{path}", sent, content)
@@ -88,31 +85,49 @@ class TlsOrigin:
             if client is self._client and self.heard_at < began < time.monotonic() - SILENCE_SECONDS:
                 self._note_silence()
             raise
-        self.heard_at, self._silences = time.monotonic(), 0
-        return _TlsResponse(self, reply, (connected - began) * 1000)
+        self.heard_at, self._silences, self._has_http2 = time.monotonic(), 0, self._version == _HTTP2
+        return _TlsResponse(self, reply, max(0.0, self._connected_at - began) * 1000)
+
+    async def _timing_the_connection(self, body: bytes) -> AsyncIterator[bytes]:
+        """pyqwest has no hook for connecting, but it asks for a streamed body only once it has connected."""
+        self._connected_at = time.monotonic()
+        yield body
+
+    async def _speaks_only_http1(self) -> bool:
+        if self._version == _HTTP2:
+            try:
+                async with asyncio.timeout(CONNECT_SECONDS), _new_client(None) as negotiating:
+                    reply = await negotiating.execute(pyqwest.Request("HEAD", f"https://{self._authority}/"))
+            except _ERRORS:
+                return False  # the caller reports the request's own failure
+            if reply.http_version == _HTTP1 and self._version == _HTTP2:
+                self._version, self._client = _HTTP1, _new_client(_HTTP1)
+        return self._version == _HTTP1
 
     def _note_silence(self) -> None:
         self._silences += 1
         if self._silences >= SILENCES_BEFORE_RECONNECT:
             # Streams on the old client run on; it goes when the last of them ends.
-            self._client, self._silences, self.heard_at = self._new_client(), 0, float("-inf")
+            self._client, self._silences = _new_client(self._version), 0
+            self.heard_at = self._connected_at = float("-inf")
 
-    def _new_client(self) -> pyqwest.HTTPTransport:
-        proxies = getproxies()
-        proxy_url = proxies.get("https") or proxies.get("all")
-        direct = f"localhost,127.0.0.0/8,::1,{proxies.get('no', '')}"
-        return pyqwest.HTTPTransport(
-            http_version=self._version,
-            http2_settings=pyqwest.HTTP2Settings(stream_window_size=READ_AHEAD_BYTES),
-            proxy=pyqwest.Proxy(proxy_url, no_proxy=direct) if proxy_url else None,
-            tls_include_system_certs=True,
-            use_system_dns=True,
-            follow_redirects=False,  # or a key would follow one to another origin
-            enable_otel=False,
-            connect_timeout=CONNECT_SECONDS,
-            pool_idle_timeout=IDLE_SECONDS,
-            pool_max_idle_per_host=256,
-        )
+
+def _new_client(version: pyqwest.HTTPVersion | None) -> pyqwest.HTTPTransport:
+    proxies = getproxies()
+    proxy_url = proxies.get("https") or proxies.get("all")
+    direct = f"localhost,127.0.0.0/8,::1,{proxies.get('no', '')}"
+    return pyqwest.HTTPTransport(
+        http_version=version,
+        http2_settings=pyqwest.HTTP2Settings(stream_window_size=READ_AHEAD_BYTES),
+        proxy=pyqwest.Proxy(proxy_url, no_proxy=direct) if proxy_url else None,
+        tls_include_system_certs=True,
+        use_system_dns=True,
+        follow_redirects=False,  # or a key would follow one to another origin
+        enable_otel=False,
+        connect_timeout=CONNECT_SECONDS,
+        pool_idle_timeout=IDLE_SECONDS,
+        pool_max_idle_per_host=256,
+    )
 
 
 class _TlsResponse(Response):

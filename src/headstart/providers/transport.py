@@ -58,7 +58,7 @@ def _split(url: str) -> tuple[str, str]:
 
 
 def _open(origin: SplitResult) -> _Origin:
-    authority = origin.netloc.rpartition("@")[2]
+    authority = origin.netloc
     if origin.scheme == "http":
         return PlainOrigin(origin.hostname or "", origin.port or 80, authority)
     from headstart.providers.tls import TlsOrigin

@@ -13,6 +13,8 @@ from headstart.gateway import Gateway
 from headstart.server.admin import add_admin_routes
 from headstart.server.calls import PATHS, CallEndpoints
 from headstart.server.guard import CALLER, allow_origin, guard, is_loopback
+from headstart.server.purge import add_purge_routes
+from headstart.server.side_calls import add_side_routes
 
 BACKLOG = 2048
 
@@ -50,6 +52,8 @@ def create_app(gateway: Gateway, on_loopback: bool) -> web.Application:
     app.router.add_get("/v1/models/{name:.+}", model)
     app.router.add_get("/health", health)
     app.on_response_prepare.append(before_headers)
+    add_side_routes(app, gateway)
+    add_purge_routes(app, gateway)
     add_admin_routes(app, gateway)
     return app
 

@@ -110,7 +110,7 @@ class _Stream:
 
     async def write(self, data: bytes, upstream: Sequence[Header] = (), last: bool = False) -> None:
         """Waits while the client is behind, and so slows the provider down."""
-        self.written_at, self.ended = self.request.call.clock(), last
+        self.ended = last
         if self.response is None:
             self.response = _EventStream(
                 headers=[*_STREAM_HEADERS, *call_headers(self.request.call, upstream)]
@@ -119,6 +119,7 @@ class _Stream:
         if last:
             await self.response.write_eof(data)
         elif data:
+            self.written_at = self.request.call.clock()
             await self.response.write(data)
 
     async def fail(self, error: Exception) -> None:

@@ -1,0 +1,69 @@
+"""The same rules, in SQLite and in Redis."""
+
+import asyncio
+import random
+
+import pytest
+
+from headstart.access.balance import Balance, Claim
+from headstart.access.file_counters import FileCounters
+from headstart.access.key import Key
+from headstart.access.redis_counters import RedisCounters
+from headstart.cluster.link import RedisLink
+from headstart.core.tasks import Tasks
+
+
+def key(**limits):
+    return Key(name=str(limits), digest=str(limits), created=0, **limits)
+
+
+@pytest.fixture(params=["file", "redis"])
+async def workers(request, tmp_path, monkeypatch):
+    """Two workers' counters over one store."""
+    tasks = Tasks()
+    if request.param == "redis":
+        url = request.getfixturevalue("redis_server").url
+        monkeypatch.setattr(RedisLink.ask, "__defaults__", (10,))
+        yield [RedisCounters(RedisLink(url, tasks)) for _ in range(2)]
+    else:
+        both = [FileCounters(tmp_path / "counters.db") for _ in range(2)]
+        for counters in both:
+            tasks.on_close(counters.close)
+        yield both
+    await tasks.close()
+
+
+@pytest.mark.parametrize(
+    ("limits", "passed", "limit"),
+    [({"rpm": 4}, 4, "rpm"), ({"tpm": 350}, 3, "tpm"), ({"spend_limit": 2.9, "spent": 1.0}, 7, "held")],
+)
+async def test_limits_do_not_multiply(workers, limits, passed, limit):
+    asked = [workers[n % 2].reserve(key(**limits), Claim(100, 0.25)) for n in range(20)]
+    denials = [denial for denial in await asyncio.gather(*asked) if denial]
+    assert [denial.limit for denial in denials] == [limit] * (20 - passed)
+    assert all(denial.wait > 0 for denial in denials)
+
+
+async def test_any_run_of_calls_is_judged_as_the_arithmetic_says(workers):
+    rng, limited, model, holding = random.Random(1), key(spend_limit=20.0), Balance(), []
+    verdicts = set()
+    for _ in range(300):
+        if holding and rng.random() < 0.45:
+            claim = holding.pop(rng.randrange(len(holding)))
+            used = Claim(0, claim.dollars * rng.choice([0, 0.25, 0.5]))
+            await rng.choice(workers).settle(limited, claim, used)
+            model.settle(limited, claim, used, 0)
+            continue
+        claim = Claim(0, rng.randrange(1, 12) / 4)
+        denial = await rng.choice(workers).reserve(limited, claim)
+        assert denial == model.reserve(limited, claim, 0)
+        verdicts.add(denial and denial.limit)
+        holding += [] if denial else [claim]
+    assert verdicts == {None, "held", "spent"} and model.spent <= 20
+
+
+def test_a_bucket_drains_evenly_and_says_when():
+    balance, limited = Balance(), key(rpm=2)
+    assert [balance.reserve(limited, Claim(0, 0), 100) for _ in range(2)] == [None, None]
+    assert balance.reserve(limited, Claim(0, 0), 110).wait == pytest.approx(20)
+    assert balance.reserve(limited, Claim(0, 0), 130.01) is None

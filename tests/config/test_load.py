@@ -1,0 +1,57 @@
+import pytest
+
+from headstart.config.load import load_config, parse_config
+from headstart.core.errors import UserError
+
+ROUTE = '[routes.a]\ntargets = ["local"]\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[sever]", "sever: unknown key; did you mean 'server'"),
+        (ROUTE + "buget = {}", "routes.a.buget: unknown key; did you mean 'budget'"),
+        (ROUTE + "budget = { ttft_p95 = 500 }", "routes.a.budget.ttft_p95: write a duration with its unit"),
+        (ROUTE + 'pick = "fast"', "routes.a.pick: 'fast' is not a choice; did you mean 'fastest'"),
+        (ROUTE + 'race = { head_start = "soon" }', "routes.a.race.head_start: "),
+        (ROUTE + "race = { max_extra = 10 }", "routes.a.race.max_extra: "),
+        (ROUTE + "race = true", "routes.a.race: write a table"),
+        (ROUTE + 'retrieve = { sources = ["x"] }', "routes.a.retrieve.sources: add a [sources.x] table"),
+        ("[routes.a]", "routes.a.targets: missing"),
+        ("[routes.a]\ntargets = []", "routes.a.targets: "),
+        ('[providers.b]\nbase_url = "localhost:1"', "providers.b.base_url: write a URL"),
+        ('[providers.b]\nbase_url = "http://localhost:x/v1"', "providers.b.base_url: write a URL"),
+        ("[providers.b.models.m]\nwindow = 0", "providers.b.models.m.window: "),
+        ("[server]\nworkers = 0", "server.workers: "),
+        ("[server", "not valid TOML"),
+    ],
+)
+def test_an_error_gives_the_keys_path_and_the_mend(text, message):
+    with pytest.raises(UserError) as refusal:
+        parse_config(text)
+    assert str(refusal.value).startswith(message)
+
+
+def test_units():
+    config = parse_config(
+        '[server]\nmax_body = "1.5 MB"\ndrain = "2m"\n' + ROUTE + 'timeouts = { stall = "250ms" }'
+    )
+    assert (config.server.max_body, config.server.drain) == (1.5 * 2**20, 120)
+    assert config.routes["a"].timeouts.stall == 0.25
+
+
+def test_a_file_saved_on_windows_with_paths_beside_it(tmp_path):
+    file = tmp_path / "headstart.toml"
+    file.write_bytes(b'\xef\xbb\xbf[server]\r\ndata_dir = "data"\r\n')
+    assert load_config(file).data_dir == tmp_path / "data"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(None, "No such file"), ("[server]".encode("utf-16"), "UTF-8")]
+)
+def test_a_file_that_cannot_be_read(tmp_path, content, cause):
+    file = tmp_path / "headstart.toml"
+    if content:
+        file.write_bytes(content)
+    with pytest.raises(UserError, match=cause):
+        load_config(file)

@@ -1,0 +1,94 @@
+"""What the gateway refuses, and how it says so."""
+
+import asyncio
+import gzip
+import json
+
+import pytest
+
+from headstart.bench.simulated import Fault
+from tests.support.gateway import ask
+
+CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
+
+
+@pytest.mark.parametrize("path", [CHAT, MESSAGES, "/v1/responses"])
+async def test_bad_bodies_get_errors_in_the_clients_format(gateway, path):
+    gw = await gateway('[server]\nmax_body = "1MB"')
+    big = json.dumps(ask("local", "a" * 2_000_000)).encode()
+    cases = [
+        (b"{nope", {}, 400, "not valid JSON"),
+        (b"", {}, 400, "not valid JSON"),
+        (b'{"model": "\xff"}', {}, 400, "not valid JSON"),
+        (b"[]", {}, 400, "JSON object"),
+        (b'{"model": 5}', {}, 400, "`model`"),
+        (b'{"model": "local", "stream": "yes"}', {}, 400, "`stream`"),
+        (b'{"a":' + b"[" * 200 + b"]" * 200 + b"}", {}, 400, "nested too deeply"),
+        (b"[" * 100_000, {}, 400, "nested too deeply"),
+        (json.dumps(ask("locl")).encode(), {}, 404, "did you mean 'local'"),
+        (big, {}, 413, "limit of 1 MB"),
+        (gzip.compress(big), {"content-encoding": "gzip"}, 413, "limit of 1 MB"),
+    ]
+    for body, headers, status, cause in cases:
+        async with gw.http.post(path, data=body, headers=headers) as response:
+            error = await response.json()
+        assert (response.status, error.get("type")) == (status, "error" if path == MESSAGES else None)
+        assert cause in error["error"]["message"]
+
+
+async def test_a_body_that_is_declared_too_large_is_refused_unread(gateway):
+    gw = await gateway()
+    reader, writer = await asyncio.open_connection(*gw.url.removeprefix("http://").split(":"))
+    writer.write(f"POST {CHAT} HTTP/1.1\r\nhost: localhost\r\ncontent-length: 40000000\r\n\r\n".encode())
+    assert b" 413 " in await reader.readline()
+    writer.close()
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"host": "rebound.example"}, 403),
+        ({"host": "localhost.example:80"}, 403),
+        ({"origin": "https://page.example"}, 403),
+        ({"origin": "http://localhost:3000"}, 403),
+        ({"origin": "null"}, 403),
+        ({"host": "localhost:1", "origin": "http://localhost:1"}, 200),
+        ({"host": "[::1]:1"}, 200),
+        ({"host": "LLM.example"}, 200),
+        ({"origin": "https://app.example"}, 200),
+    ],
+)
+async def test_hosts_and_origins(gateway, simulated, headers, status):
+    provider = await simulated()
+    allowed = '[server]\nallowed_hosts = ["llm.example"]\nallowed_origins = ["https://app.example"]\n'
+    gw = await gateway(allowed + provider.toml("sim"))
+    response = await gw.chat(ask("sim/m", stream=True), headers=headers)
+    assert (response.status, len(provider.received)) == (status, status == 200)
+    listed = headers.get("origin") == "https://app.example"
+    assert response.headers.get("access-control-allow-origin") == ("https://app.example" if listed else None)
+
+
+async def test_a_listed_origin_passes_its_preflight(gateway):
+    gw = await gateway('[server]\nallowed_origins = ["https://app.example"]')
+    asking = {"access-control-request-headers": "authorization"}
+    listed = await gw.http.options(CHAT, headers={"origin": "https://app.example", **asking})
+    other = await gw.http.options(CHAT, headers={"origin": "https://page.example", **asking})
+    assert (listed.status, listed.headers["access-control-allow-headers"]) == (204, "authorization")
+    assert other.status == 403
+
+
+async def test_past_max_calls_the_answer_is_429_at_once(gateway, simulated):
+    provider = await simulated(script=[Fault("stall")])
+    gw = await gateway("[server]\nmax_calls = 1\n" + provider.toml("sim"))
+    first = asyncio.create_task(gw.chat(ask("sim/m")))
+    await provider.until(lambda: provider.open)
+    refused = await gw.chat(ask("sim/m"))
+    assert (refused.status, refused.headers["retry-after"]) == (429, "1")
+    first.cancel()
+    await provider.until(lambda: not provider.open)
+    assert (await gw.chat(ask("sim/m"))).status == 200
+
+
+async def test_an_unknown_path_is_a_json_error(gateway):
+    response = await (await gateway()).http.post("/chat/completions")
+    assert response.status == 404 and "/chat/completions" in (await response.json())["error"]["message"]
