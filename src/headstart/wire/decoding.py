@@ -8,6 +8,7 @@ from headstart.core.errors import BadRequest, Unsupported
 from headstart.core.request import Request
 from headstart.wire import tools
 from headstart.wire.conversation import Conversation, Document, Format, Tool, ToolChoice, data_url
+from headstart.wire.effort import effort_of
 from headstart.wire.node import Node
 
 # Leaving one of these out would change what the client gets, or where its data goes.
@@ -32,7 +33,8 @@ def read_rest(body: Node, conversation: Conversation) -> None:
         if value and name in _MUST_BE_HONOURED:
             raise body.untranslatable(f"`{name}`")
     if conversation.tool_choice and conversation.tool_choice.mode == "required" and not conversation.tools:
-        raise Unsupported("`tool_choice` forces a tool, but none is offered other than server-side tools")
+        lost = ", ".join(conversation.missed) or "none"
+        raise Unsupported(f"`tool_choice` forces a tool, and none can be translated (offered: {lost})")
     if not conversation.messages:
         raise BadRequest("the request holds no messages")
 
@@ -44,6 +46,13 @@ def read_limit(body: Node, *fields: str) -> int | None:
         if limit < 1:
             raise body.invalid(field, "must be at least 1")
     return limits[0][1] if limits else None
+
+
+def thinking_effort(thinking: Node) -> str | None:
+    mode, budget = thinking.get("type", str), thinking.get("budget_tokens", int)
+    if mode in (None, "disabled"):
+        return mode and "none"
+    return effort_of(budget) if budget else "medium"
 
 
 def read_format(form: Node, details: Node) -> Format | None:

@@ -18,6 +18,7 @@ from headstart.wire.conversation import (
     ToolUse,
     joined,
 )
+from headstart.wire.effort import effort_of
 from headstart.wire.node import Node
 from headstart.wire.signatures import unwrap
 
@@ -45,9 +46,17 @@ def _read_options(body: Node, conversation: Conversation) -> None:
     conversation.format = decoding.read_format(form, form.child("json_schema"))
     conversation.max_tokens = decoding.read_limit(body, "max_completion_tokens", "max_tokens")
     conversation.stop = body.strings("stop")
-    conversation.effort = body.get("reasoning_effort", str)
+    conversation.effort = body.get("reasoning_effort", str) or _vendors_effort(body)
     conversation.verbosity = body.get("verbosity", str)
     conversation.user = body.get("user", str)
+
+
+def _vendors_effort(body: Node) -> str | None:
+    """OpenRouter's `reasoning`, or the `thinking` that DeepSeek took from Anthropic."""
+    reasoning = body.child("reasoning")
+    budget = reasoning.get("max_tokens", int)
+    asked = reasoning.get("effort", str) or (effort_of(budget) if budget else None)
+    return asked or decoding.thinking_effort(body.child("thinking"))
 
 
 def _read_message(message: Node, conversation: Conversation) -> None:

@@ -23,7 +23,6 @@ from headstart.wire.conversation import (
     data_url,
     joined,
 )
-from headstart.wire.effort import effort_of
 from headstart.wire.node import Node
 from headstart.wire.schemas import is_strict
 from headstart.wire.signatures import unwrap
@@ -57,10 +56,9 @@ def _read_options(body: Node, conversation: Conversation) -> None:
     if form.value:
         schema = form.need("schema", dict)
         conversation.format = Format(schema, strict=is_strict(schema))
-    mode, budget = thinking.get("type", str), thinking.get("budget_tokens", int)
-    effort = output.get("effort", str) or (effort_of(budget) if budget else mode and "medium")
-    conversation.effort = "none" if mode == "disabled" else effort
-    conversation.show_reasoning = mode not in (None, "disabled") and thinking.raw("display") != "omitted"
+    effort, asked = output.get("effort", str), decoding.thinking_effort(thinking)
+    conversation.effort = asked if asked == "none" else effort or asked
+    conversation.show_reasoning = asked not in (None, "none") and thinking.raw("display") != "omitted"
     conversation.dropped += [f"output_config.{key}" for key in output.unread()]
     conversation.max_tokens = decoding.read_limit(body, "max_tokens")
     conversation.stop = body.strings("stop_sequences")

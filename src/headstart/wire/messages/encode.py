@@ -54,7 +54,7 @@ def encode(conversation: Conversation, draft: Draft) -> None:
         _ask_to_think(effort, draft)
     if conversation.verbosity:
         draft.dropped.append("verbosity")
-    encoding.carry_others(conversation, draft, "top_k", "cache_control", "thinking")
+    encoding.carry_others(conversation, draft, "top_k", "cache_control")
 
 
 def _system(conversation: Conversation, draft: Draft) -> list[JsonObject]:

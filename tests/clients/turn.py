@@ -1,0 +1,135 @@
+"""One tool-calling turn of a real client, against a simulated provider: `python -m tests.clients.turn CLIENT API DIR`.
+
+It is run in a network namespace of its own, so that a client can reach the gateway and nothing else.
+"""
+
+import asyncio
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from headstart.bench.simulated import Model, Reply, SimulatedProvider, ToolUse
+from headstart.config.load import load_config
+from headstart.gateway import Gateway
+from headstart.server.app import listening
+from headstart.server.sockets import bind, url_of
+from tests.support.gateway import write_config
+
+INSTALLED = Path(os.environ.get("HEADSTART_CLIENTS", ".clients")).absolute()
+CODEX, CLAUDE = INSTALLED / "node_modules/.bin/codex", INSTALLED / "node_modules/.bin/claude"
+PYTHON = INSTALLED / "agents/bin/python"
+PROMPT, NOTE = "Read note.txt", "note-4817"
+
+CODEX_CONFIG = """
+model_provider = "headstart"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+
+[model_providers.headstart]
+name = "Headstart"
+base_url = "{url}/v1"
+env_key = "HEADSTART_KEY"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 1
+"""
+AGENT = """
+import asyncio, pathlib
+from agents import Agent, Runner, function_tool
+
+@function_tool
+def read(name: str) -> str:
+    return pathlib.Path(name).read_text()
+
+async def main():
+    agent = Agent(name="reader", model="support", tools=[read])
+    whole, streamed = await Runner.run(agent, "Read note.txt"), Runner.run_streamed(agent, "Read note.txt")
+    async for _ in streamed.stream_events():
+        pass
+    assert whole.final_output == streamed.final_output
+    print(streamed.final_output)
+
+asyncio.run(main())
+"""
+LANGCHAIN = """
+import pathlib
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+
+@tool
+def read(name: str) -> str:
+    "Read a file."
+    return pathlib.Path(name).read_text()
+
+model = ChatOpenAI(model="support").bind_tools([read])
+said = model.invoke("Read note.txt")
+print("".join(part.text for part in model.stream(["Read note.txt", said, read.invoke(said.tool_calls[0])])))
+"""
+READ = ToolUse("read", {"name": "note.txt"})
+CLIENTS = {
+    "codex": (
+        [CODEX, "exec", "--skip-git-repo-check", "-m", "support", PROMPT],
+        ToolUse("exec_command", {"cmd": "cat note.txt", "login": False}),
+    ),
+    # With its default model, Codex offers a custom tool with a grammar, in a namespace, in `additional_tools`.
+    "codex-default-model": (
+        [CODEX, "exec", "--skip-git-repo-check", PROMPT],
+        ToolUse("exec", {"input": 'text(await tools.exec_command({cmd: "cat note.txt", login: false}))'}),
+    ),
+    "claude-code": (
+        [CLAUDE, "-p", PROMPT, "--model", "support", "--allowedTools", "Bash(cat note.txt)"],
+        ToolUse("Bash", {"command": "cat note.txt"}),
+    ),
+    "agents-sdk": ([PYTHON, "-c", AGENT], READ),
+    "langchain": ([PYTHON, "-c", LANGCHAIN], READ),
+}
+
+
+def environment(url, home):
+    (home / ".codex").mkdir(parents=True)
+    (home / ".codex/config.toml").write_text(CODEX_CONFIG.format(url=url))
+    (home / "note.txt").write_text(NOTE)
+    quiet = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC DISABLE_AUTOUPDATER OPENAI_AGENTS_DISABLE_TRACING"
+    return {
+        "HOME": str(home),
+        "PATH": f"{Path(shutil.which('node') or '/usr/bin/node').parent}:/usr/bin:/bin",
+        "OPENAI_BASE_URL": f"{url}/v1",
+        "ANTHROPIC_BASE_URL": url,
+        **dict.fromkeys(["HEADSTART_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"], "dummy"),
+        **dict.fromkeys(quiet.split(), "1"),
+    }
+
+
+async def main(client, api, folder):
+    command, tool = CLIENTS[client]
+
+    def reply(call):
+        note = re.search(r"note-\d{4}", call.prompt)
+        return Reply(f"It says {note[0]}.") if note else Reply("Looking.", "I should read it.", [tool])
+
+    async with SimulatedProvider(Model(reply=reply)) as provider:
+        route = '[routes.support]\ntargets = ["sim/model"]\naliases = ["gpt-*"]\n'
+        config, [listener] = (
+            load_config(write_config(folder, provider.toml(api=api) + route)),
+            bind("127.0.0.1", 0),
+        )
+        async with Gateway.open(config, environ={}) as gateway, listening(gateway, listener):
+            home = folder / "home"
+            options = {"env": environment(url_of(listener), home), "cwd": home, "stdin": subprocess.DEVNULL}
+            done = await asyncio.to_thread(
+                subprocess.run, command, **options, capture_output=True, text=True, timeout=120
+            )
+    requests = [call.body for call in provider.received]
+    print(
+        json.dumps({"status": done.returncode, "said": done.stdout, "log": done.stderr, "requests": requests})
+    )
+
+
+if __name__ == "__main__":
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    asyncio.run(main(sys.argv[1], sys.argv[2], Path(sys.argv[3])))
