@@ -10,7 +10,7 @@ from headstart.core.events import Batch, NativeOnly, Start, Usage
 from headstart.core.request import Request
 from headstart.core.types import Api
 from headstart.wire import documents, sse
-from headstart.wire.chat.whole import DONE_FRAME, without_usage_chunk
+from headstart.wire.chat.whole import without_usage_chunk
 from headstart.wire.codecs import CODECS
 from headstart.wire.errors import error_body, error_document, late_error, read_error
 from headstart.wire.ids import new_id
@@ -54,9 +54,7 @@ class AnswerReader:
         """At the end of the body: the terminal event may lack its blank line. Any other rest was cut."""
         if self._ended or not self._framer.unfinished:
             return None
-        rest = bytes(self._framer.unfinished)
-        self._framer.unfinished.clear()
-        batch = self._batch([rest])
+        batch = self._batch([bytes(self._framer.unfinished)])
         if isinstance(self.failure, Refused):
             self.failure.frame += b"\n\n"  # or the client's SDK would not see it
         else:
@@ -79,21 +77,15 @@ class AnswerReader:
                 return self._failed(failure, batch, frames, position)
             if batch.final:
                 self._ended = True
-                batch.raw += self._begun_done()
                 break
         return batch
 
     def _failed(self, failure: CallError, batch: Batch, frames: list[bytes], position: int) -> Batch | None:
         self.failure, self._ended = failure, True
         if isinstance(failure, Refused):
-            failure.frame = b"".join(frames[position:]) + self._begun_done()
+            failure.frame = b"".join(frames[position:])
         batch.raw = b"".join(frames[:position])
         return batch if batch.raw else None
-
-    def _begun_done(self) -> bytes:
-        """OpenRouter follows a stream's last event with `[DONE]`. No read waits for the rest of it."""
-        begun = self._framer.unfinished
-        return DONE_FRAME if begun and DONE_FRAME.startswith(begun) else b""
 
 
 def _read_odd(read: Callable[[bytes, Batch], None], data: bytes, batch: Batch) -> None:

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from msgspec import Struct
 
 from headstart.core.errors import BrokenAnswer
-from headstart.core.events import Batch, NativeOnly, Signature, Start, Stop, StopReason, Usage
-from headstart.core.notes.engine import EngineTimings
+from headstart.core.events import Batch, NativeOnly, Signature, Start, Stop, StopReason
 from headstart.core.types import JsonObject
 from headstart.wire import documents
+from headstart.wire.chat import figures
+from headstart.wire.chat.chunk import CallFragment, Choice, Chunk, Delta, Function, decode
 from headstart.wire.chat.fragments import CallNumbers, is_signed, merged_details
-from headstart.wire.documents import count, objects, string
+from headstart.wire.documents import objects, string
 from headstart.wire.errors import late_error
 from headstart.wire.ids import new_id
 from headstart.wire.quirks import Quirks
@@ -35,56 +35,6 @@ _STOP_REASONS: dict[str, StopReason] = {
 _FAILURES = frozenset({"error", "abort", "insufficient_system_resource"})
 
 
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: str | JsonObject | None = None
-    input: str | None = None
-
-
-class _CallFragment(Struct, gc=False):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-    custom: _Function | None = None
-    extra_content: Any = None
-
-
-class _Delta(Struct, gc=False):
-    content: str | list[JsonObject] | None = None
-    refusal: str | None = None
-    reasoning: Any = None
-    reasoning_content: str | None = None
-    reasoning_details: list[JsonObject] | None = None
-    tool_calls: list[_CallFragment] | None = None
-    function_call: _Function | None = None
-    annotations: list[Any] | None = None
-    extra_content: Any = None
-    audio: Any = None
-    images: Any = None
-
-
-class _Choice(Struct, gc=False):
-    index: int | None = 0
-    delta: _Delta | None = None
-    message: _Delta | None = None
-    finish_reason: str | None = None
-    stop_reason: Any = None  # vLLM names the stop sequence here
-    error: Any = None
-
-
-class _Chunk(Struct, gc=False):
-    id: Any = None
-    model: Any = None
-    choices: list[_Choice] | None = None
-    usage: Any = None
-    x_groq: Any = None
-    timings: Any = None
-    error: Any = None
-
-
-_decode = msgspec.json.Decoder(_Chunk).decode
-
-
 @dataclass(slots=True)
 class _Call:
     id: str = ""
@@ -105,24 +55,24 @@ class ChatReader(Reader):
         if data == DONE:
             self._end(batch)
             return
-        chunk = _decode(data)
+        chunk = decode(data)
         if chunk.choices is None or chunk.error:
             _raise_if_error(data)
         self._chunk(chunk, batch)
 
     def read_whole(self, body: bytes, batch: Batch) -> None:
-        chunk = _decode(body)
+        chunk = decode(body)
         if not chunk.choices or chunk.error:
             _raise_if_error(body)
             raise BrokenAnswer("The provider's answer has no choices.")
         for choice in chunk.choices:
             choice.delta = choice.message
-            for index, call in enumerate((choice.message or _Delta()).tool_calls or ()):
+            for index, call in enumerate((choice.message or Delta()).tool_calls or ()):
                 call.index = index
         self._chunk(chunk, batch)
         self._end(batch)
 
-    def _chunk(self, chunk: _Chunk, batch: Batch) -> None:
+    def _chunk(self, chunk: Chunk, batch: Batch) -> None:
         if not self._started and (chunk.id or chunk.choices):
             self._started = True
             batch.events.append(Start(str(chunk.id or ""), str(chunk.model or "")))
@@ -140,9 +90,9 @@ class ChatReader(Reader):
         if chunk.usage or chunk.x_groq:
             self._count(chunk.usage or documents.field(chunk.x_groq, "usage"), batch)
         if chunk.timings:
-            batch.events.append(_timings(chunk.timings))
+            batch.events.append(figures.timings(chunk.timings))
 
-    def _delta(self, delta: _Delta, batch: Batch) -> None:
+    def _delta(self, delta: Delta, batch: Batch) -> None:
         if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
             self._thoughts(delta, batch)
         if isinstance(delta.content, str):
@@ -156,7 +106,7 @@ class ChatReader(Reader):
         if delta.refusal or delta.annotations or delta.function_call or delta.audio or delta.images:
             self._rarities(delta, batch)
 
-    def _thoughts(self, delta: _Delta, batch: Batch) -> None:
+    def _thoughts(self, delta: Delta, batch: Batch) -> None:
         details = delta.reasoning_details or []
         said = delta.reasoning_content or delta.reasoning
         if not isinstance(said, str) or not said:
@@ -177,8 +127,8 @@ class ChatReader(Reader):
             if part.get("type") == "image_url":
                 batch.events.append(NativeOnly("a generated image"))
 
-    def _fragment(self, fragment: _CallFragment, signed: Any, batch: Batch) -> None:
-        function = fragment.function or fragment.custom or _Function()
+    def _fragment(self, fragment: CallFragment, signed: Any, batch: Batch) -> None:
+        function = fragment.function or fragment.custom or Function()
         number = self._numbers.of(fragment.index, fragment.id, function.name)
         call = self._calls.get(number) or self._calls.setdefault(number, _Call())
         given = function.input or function.arguments or ""
@@ -197,12 +147,12 @@ class ChatReader(Reader):
             call.index = self.tool_call(call.id, function.name or "", batch, freeform=not fragment.function)
         self.arguments(call.index, text, batch)
 
-    def _rarities(self, delta: _Delta, batch: Batch) -> None:
+    def _rarities(self, delta: Delta, batch: Batch) -> None:
         self.refusal(delta.refusal or "", batch)
         for annotation in delta.annotations or ():
             self.citation(documents.field(annotation, "url_citation"), 0, batch)
         if delta.function_call and not delta.tool_calls:
-            self._fragment(_CallFragment(index=0, function=delta.function_call), None, batch)
+            self._fragment(CallFragment(index=0, function=delta.function_call), None, batch)
         if delta.audio or delta.images:
             batch.events.append(NativeOnly("audio output" if delta.audio else "a generated image"))
             batch.token = batch.visible = True
@@ -229,20 +179,8 @@ class ChatReader(Reader):
     def _count(self, reported: Any, batch: Batch) -> None:
         if not isinstance(reported, dict):
             return
-        usage = self._usage = self._usage | {key: n for key, n in reported.items() if n is not None}
-        prompt, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-        hidden = max(count(usage, "total_tokens") - prompt - output, 0)
-        hidden = hidden if self.quirks.output_is_total_less_input else 0
-        cached = count(usage, "prompt_tokens_details", "cached_tokens")
-        batch.events.append(
-            Usage(
-                input_tokens=prompt,
-                cached_tokens=cached or count(usage, "prompt_cache_hit_tokens"),
-                cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
-                output_tokens=output + hidden,
-                reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens") or hidden,
-            )
-        )
+        self._usage |= {key: n for key, n in reported.items() if n is not None}
+        batch.events.append(figures.usage(self._usage, self.quirks))
 
 
 def _raise_if_error(data: bytes) -> None:
@@ -251,24 +189,7 @@ def _raise_if_error(data: bytes) -> None:
         raise late_error("chat", document)
 
 
-def _failure(choice: _Choice) -> Exception:
+def _failure(choice: Choice) -> Exception:
     """Not relayed as it came: no SDK raises on a finish reason."""
     detail = string(choice.error, "message") or choice.finish_reason
     return BrokenAnswer(f"The provider failed while answering: {detail}")
-
-
-def _timings(timings: Any) -> EngineTimings:
-    def figure(key: str) -> Any:
-        value = documents.field(timings, key)
-        return (
-            value if isinstance(value, float if key.endswith("_ms") else int) or type(value) is int else None
-        )
-
-    return EngineTimings(
-        prefill_ms=figure("prompt_ms"),
-        prefill_tokens=figure("prompt_n"),
-        cached_tokens=figure("cache_n"),
-        decode_ms=figure("predicted_ms"),
-        draft_tokens=figure("draft_n"),
-        draft_accepted=figure("draft_n_accepted"),
-    )
