@@ -49,6 +49,19 @@ async def test_an_open_loop_shows_the_queue_that_overload_builds():
     assert (result.throughput, result.goodput) == pytest.approx((1, 0.19))
 
 
+async def test_jobs_that_are_due_together_start_in_one_turn_of_the_loop():
+    started, waiting = [], []
+
+    async def send(job, due):
+        started.append(job)
+        await asyncio.sleep(0)
+        waiting.append(len(started))
+        return record()
+
+    await open_loop({"a": send}, [Job(1, 1)] * 50, clock)
+    assert waiting[0] == 50
+
+
 @pytest.mark.looptime
 async def test_contenders_take_turns_at_the_full_concurrency():
     starts = []

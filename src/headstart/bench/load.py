@@ -45,7 +45,9 @@ async def open_loop(senders: Mapping[str, Send], jobs: Sequence[Job], clock: Clo
 
     async with asyncio.TaskGroup() as calls:
         for job in jobs:
-            await asyncio.sleep(began + job.at - clock())
+            # Yielding when already late would start only one job in each turn of a busy loop.
+            if (early := began + job.at - clock()) > 0:
+                await asyncio.sleep(early)
             for name in order:
                 calls.create_task(call(name, job))
             order.append(order.pop(0))

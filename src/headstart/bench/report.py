@@ -15,6 +15,7 @@ from headstart.insight import units
 
 _INTERVALS = "Under each percentile is its 95% confidence interval; ? means too few calls to bound it."
 _CURVE_POINTS = 200
+_LAG_MS, _LAG_SHARE = 5, 0.05  # our own time is pointed out when it is over both
 
 
 def print_results(results: Sequence[Result], console: Console) -> None:
@@ -68,6 +69,9 @@ def _totals(result: Result) -> list[str]:
 def _notes(results: Sequence[Result]) -> Iterator[str]:
     for result in results:
         yield from (f"{result.label}: {count} failed: {why}" for why, count in result.failures.items())
+        own, wait = result.own_ms, result.ttft_ms
+        if own and wait and own.p95.value > max(_LAG_MS, _LAG_SHARE * wait.p50.value):
+            yield f"{result.label}: this machine lagged, and added {units.duration(own.p95.value)} at p95."
         if result.cached_tokens:
             yield f"{result.label}: the provider had {result.cached_tokens:,} input tokens cached."
     for name, steps in _by_name(results).items() if _is_sweep(results) else ():

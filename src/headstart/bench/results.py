@@ -47,6 +47,7 @@ class Result(Struct, kw_only=True):
     budget: Budget | None = None
     cost_usd: float | None = None
     cached_tokens: int = 0
+    own_ms: Percentiles | None = None  # the part of each wait spent here, late starts included
     failures: dict[str, int] = {}
     samples: list[Sample] = []
 
@@ -83,6 +84,7 @@ def result_of(name: str, load: str, run: Run, budget: Budget) -> Result:
         budget=budget,
         cost_usd=None if None in costs else sum(filter(None, costs)),
         cached_tokens=sum(record.cached_tokens for record in records),
+        own_ms=percentiles_of(record.phases.get("gateway", 0) for record in records),
         failures=dict(Counter(r.error or "timed out" for r in records if r.outcome != "ok").most_common(5)),
         samples=samples,
     )

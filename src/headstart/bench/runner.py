@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,6 +13,7 @@ from headstart.bench.plan import Stage
 from headstart.bench.results import Result, result_of
 from headstart.bench.workload import Job
 from headstart.config.budget import Budget
+from headstart.config.schema import Route
 from headstart.core.errors import CallError, UserError
 from headstart.core.events import Usage
 from headstart.core.record import CallRecord
@@ -40,10 +41,19 @@ class Runner:
     timeout: float
     keep_caches: bool = False
 
-    def contender(self, name: str, model: str, budget: Budget | None) -> Contender:
-        route = self.gateway.config.routes.get(self.gateway.pipeline.route_for(model))
-        targets = [self.gateway.registry.target(target) for target in (route.targets if route else [model])]
-        return Contender(name, model, targets, budget or (route and route.budget) or Budget(preset="chat"))
+    def field(self, models: Mapping[str, str], budget: Budget | None) -> list[Contender]:
+        """Whoever has no budget takes the first one in the field, so that goodputs can be compared."""
+        config, registry, pipeline = self.gateway.config, self.gateway.registry, self.gateway.pipeline
+        routes = {
+            n: config.routes.get(pipeline.route_for(m)) or Route(targets=(m,)) for n, m in models.items()
+        }
+        usual = next((route.budget for route in routes.values() if route.budget), Budget(preset="chat"))
+        return [
+            Contender(
+                name, models[name], list(map(registry.target, route.targets)), budget or route.budget or usual
+            )
+            for name, route in routes.items()
+        ]
 
     async def likely_cost(self, contender: Contender, stages: Sequence[Stage]) -> float | None:
         """If every answer runs to its limit, at the contender's dearest target, and no race adds to it."""
@@ -60,6 +70,7 @@ class Runner:
         record = await self._call(contender, job, None if local else self.timeout, unique=True)
         if record.status in _OUR_MISTAKES:
             raise UserError(f"{contender.name}: {record.status} {record.error}")
+        await self.gateway.ledger.flush()  # opening the database would hold up the first calls measured
 
     async def run(
         self, field: Sequence[Contender], stages: Sequence[Stage], progress: Progress

@@ -1,5 +1,6 @@
 """`headstart bench`: targets, routes and other servers, head to head."""
 
+import gc
 import os
 import resource
 from collections.abc import Sequence
@@ -49,7 +50,7 @@ def bench(
         Routes, provider/model, or MODEL@URL. By default, every route.
     budget
         For goodput: a preset, a route's name, or keys such as ttft_p95=500ms.
-        By default a route's own, or else chat.
+        By default a route's own, else the first route's, else chat.
     timeout
         When to give up on a call.
     key_env
@@ -80,7 +81,7 @@ def bench(
         with nullcontext(settings) if seed_router else off_the_record(settings) as opened:
             async with Gateway.open(opened) as gateway:
                 runner = Runner(gateway, seconds, keep_caches)
-                field = [runner.contender(name, model, common) for name, model in models.items()]
+                field = runner.field(models, common)
                 cost = await _state_cost(runner, field, stages, max_cost)
                 return Results(estimated_cost_usd=cost, results=await _run(runner, field, stages))
 
@@ -103,6 +104,8 @@ async def _state_cost(
     known, calls = sum(filter(None, costs.values())), sum(len(stage.jobs) for stage in stages)
     each = ", ".join(f"{name} {units.dollars(cost)}" for name, cost in costs.items())
     told = f"Likely cost of {'up to ' if len(stages) > 1 else ''}{calls:,} calls each: {each}."
+    if last := stages[-1].jobs[-1].at:
+        told += f" They arrive over {units.duration(last * 1000)}."
     Console(stderr=True).print(told, markup=False, highlight=False, soft_wrap=True)
     if known > most:
         raise UserError(
@@ -114,6 +117,7 @@ async def _state_cost(
 async def _run(runner: Runner, field: Sequence[Contender], stages: Sequence[Stage]) -> list[Result]:
     for contender in field:
         await runner.warm_up(contender, stages[0].jobs[0])
+    gc.freeze()  # a full collection of all that is loaded would pass for a slow call
     label = TextColumn("{task.description}", markup=False)
     columns = label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(elapsed_when_finished=True)
     # Drawing holds up the calls being timed, so it is done seldom.
