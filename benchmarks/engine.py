@@ -24,7 +24,7 @@ from headstart.engine import llamacpp
 from headstart.engine.hardware import cores
 from headstart.engine.instance import started
 from headstart.engine.tune.gain import Gain
-from headstart.engine.tune.measure import speedup, wave
+from headstart.engine.tune.measure import answer, speedup
 
 NAIVE, DEFAULTS = "naive", "llama.cpp's defaults"
 LEVERS = {
@@ -47,6 +47,16 @@ async def launches(model, threads):
     return {**plans, DEFAULTS: replace(plans[TUNED], command=bare)}
 
 
+async def in_order(engine, conversations, max_tokens):
+    """Together, but a moment apart: which call follows which decides what each finds cached."""
+
+    async def send(place, messages):
+        await asyncio.sleep(0.05 * place)
+        return await answer(engine, messages, max_tokens)
+
+    return await asyncio.gather(*(send(*each) for each in enumerate(conversations)))
+
+
 async def race(plans, waves, max_tokens):
     """For each engine, the seconds that each wave took, and every answer."""
     seconds, answers = {label: [] for label in plans}, {label: [] for label in plans}
@@ -58,7 +68,7 @@ async def race(plans, waves, max_tokens):
         for conversations in waves:
             for label, engine in engines:
                 began = time.perf_counter()
-                answers[label] += await wave(engine, conversations, max_tokens)
+                answers[label] += await in_order(engine, conversations, max_tokens)
                 seconds[label].append(time.perf_counter() - began)
             engines = engines[1:] + engines[:1]
     return seconds, answers
@@ -78,11 +88,11 @@ async def edit(plans, options):
             f"{warm[before] / warm[label]:.2f}x" if label in LEVERS else "",
             f"{warm[NAIVE] / warm[label]:.2f}x",
             f"{sum(seconds[NAIVE]) / sum(seconds[label]):.2f}x",
-            str(sum(answer.timings.predicted_n for answer in answers[label])),
+            str(sum(each.timings.predicted_n for each in answers[label])),
         )
     Console(width=100).print(table)
     print(f"tuned against the defaults, warm: {warm[DEFAULTS] / warm[TUNED]:.2f}x")
-    drafts = [answer.timings for answer in answers[SPECULATIVE]]
+    drafts = [each.timings for each in answers[SPECULATIVE]]
     accepted, drafted = sum(t.draft_n_accepted for t in drafts), sum(t.draft_n for t in drafts)
     print(f"draft tokens accepted: {accepted} of {drafted}")
     report_sameness(answers[UNSPECULATIVE], answers[SPECULATIVE])

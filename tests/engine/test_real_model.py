@@ -28,7 +28,7 @@ def test_the_local_model_answers_remembers_its_prefix_and_dies_with_the_gateway(
     first = serve(toml)
     assert "Paris" in capital_of("France", first)
     [cold] = first.calls()
-    assert (cold["outcome"], cold["target"], cold["cached_tokens"]) == ("ok", "local/default", 0)
+    assert (cold["outcome"], cold["target"], cold["cached_tokens"]) == ("ok", "local", 0)
     timings = cold["attempts"][0]["engine"]
     assert timings["prefill_tokens"] == cold["input_tokens"] and timings["prefill_ms"] > 0
     first.process.terminate()

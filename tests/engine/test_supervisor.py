@@ -101,7 +101,7 @@ async def test_a_failed_start_names_its_cause_and_is_tried_again(engines, toy, t
     monkeypatch.setattr(supervisor, "RETRY_SECONDS", 1)
     (file := tmp_path / "broken.gguf").write_text("not a model")
     local = engines(model=file)
-    with pytest.raises(EngineFailed, match=r"(?s)local/default: the engine exited.*invalid magic"):
+    with pytest.raises(EngineFailed, match=r"(?s)local/default: the engine exited.*load model"):
         await local.endpoint("default")
     file.write_bytes(toy.read_bytes())
     await asyncio.sleep(1)

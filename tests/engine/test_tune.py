@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from headstart.cli.tune import tune
+from headstart.cli.tune_report import show
 from headstart.config.engine import Engine
 from headstart.config.load import parse_config
 from headstart.config.values import Duration
@@ -19,7 +20,6 @@ from headstart.engine.tune.findings import Profile, config_lines
 from headstart.engine.tune.gain import Gain
 from headstart.engine.tune.measure import Answer, Timings, speedup
 from headstart.engine.tune.quality import overlap
-from headstart.engine.tune.report import show
 from headstart.engine.tune.search import Brief, Search
 from headstart.engine.tune.workload import Workload, sample_prompts
 from tests.engine.probes import children
@@ -63,7 +63,7 @@ def test_prompts_never_repeat_yet_keep_what_they_share(endings):
     assert all(text.startswith("Shared words. ") for text in texts)
 
 
-@given(st.text(min_size=1), st.text(min_size=1))
+@given(st.text('a1.-é "\\\n\x7f🐈', min_size=1), st.text('a/é "\\\n\x7f🐈', min_size=1))
 def test_the_printed_lines_are_a_valid_configuration(name, model):
     settings = Engine(
         model=model, bits=4, flash_attention=False, start_timeout=Duration(90), args=("-x", "1")

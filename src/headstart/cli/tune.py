@@ -11,6 +11,7 @@ from cyclopts import Parameter, validators
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from headstart.cli.tune_report import show
 from headstart.config.engine import Engine
 from headstart.config.load import load_config, suggestion
 from headstart.config.schema import Config
@@ -19,7 +20,6 @@ from headstart.core.errors import UserError
 from headstart.engine.engines import declared
 from headstart.engine.tune.arena import Arena
 from headstart.engine.tune.findings import Findings
-from headstart.engine.tune.report import show
 from headstart.engine.tune.search import Brief, Search
 from headstart.engine.tune.workload import Workload, sample_prompts
 from headstart.engine.weights.obtain import obtain

@@ -4,7 +4,9 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from headstart.config.engine import Engine
+from headstart.config.providers import Ability
 from headstart.config.schema import Config
+from headstart.engine.errors import EngineFailed
 from headstart.providers.target import Endpoint
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ class Engines:
         self._config = config
         self._settings = declared(config)
         self._supervisors: dict[str, Supervisor] = {}
+        self._closed = False
         self.names = tuple(self._settings)
 
     def max_concurrency(self, name: str) -> int:
@@ -28,8 +31,14 @@ class Engines:
     def window(self, name: str) -> int | None:
         return self._settings[name].window_tokens
 
+    def abilities(self, name: str) -> frozenset[Ability] | None:
+        """None where unknown. SmolLM2's template has no place for tools, so they would vanish unseen."""
+        return frozenset({"schema", "n"}) if "smollm2" in self._settings[name].model.lower() else None
+
     async def endpoint(self, name: str) -> Endpoint:
         """Where the model answers now. Ask before each call: a restarted engine has a new address."""
+        if self._closed:
+            raise EngineFailed(f"local/{name} has been stopped")
         if name not in self._supervisors:
             from headstart.engine.supervisor import Supervisor
 
@@ -37,5 +46,6 @@ class Engines:
         return await self._supervisors[name].endpoint()
 
     async def close(self) -> None:
+        self._closed = True
         await asyncio.gather(*(supervisor.close() for supervisor in self._supervisors.values()))
         self._supervisors.clear()

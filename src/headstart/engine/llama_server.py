@@ -3,9 +3,13 @@
 import argparse
 import os
 import signal
+import sys
 from functools import reduce
 
-import xllamacpp
+try:
+    import xllamacpp
+except ImportError as error:
+    sys.exit(f"{error}. Install OpenMP's runtime (libgomp1 on Debian), or put llama-server on PATH.")
 
 _SPECULATION = {
     "ngram-simple": xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE,
@@ -52,7 +56,10 @@ def main() -> None:
         pool.n_threads = params.cpuparams.n_threads
     params.api_keys = [os.environ["LLAMA_API_KEY"]]
 
-    _serving = xllamacpp.Server(params)
+    try:
+        _serving = xllamacpp.Server(params)
+    except RuntimeError:
+        sys.exit(1)  # it has logged the cause, which a traceback would bury
     # The binding's own handlers stop the server but leave this process, which would then pass for alive.
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.SIG_DFL)

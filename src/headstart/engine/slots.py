@@ -42,6 +42,7 @@ class SavedSlots:
         model = hashlib.sha256(identity(weights).encode()).hexdigest()[:12]
         self._files = [folder / f"{model}-{number}.slot" for number in range(count)]
         self._saved_at_log_size = 0
+        self._saving = asyncio.Lock()
 
     async def restore(self) -> None:
         await asyncio.to_thread(self._drop_others)
@@ -60,12 +61,9 @@ class SavedSlots:
 
     async def save(self) -> None:
         try:
-            for number, file in enumerate(self._files):
-                part = file.with_suffix(".part")
-                if (await self._act("save", number, part)).n_saved:
-                    await asyncio.to_thread(part.replace, file)
-                else:
-                    await asyncio.to_thread(part.unlink)
+            async with self._saving:
+                for number, file in enumerate(self._files):
+                    await self._save(number, file)
         except (CallError, OSError) as error:
             log.warning("could not save the engine's prefixes: %s", error)
         self._saved_at_log_size = self._log_size()
@@ -82,6 +80,13 @@ class SavedSlots:
             if before == seen != self._saved_at_log_size and time.monotonic() >= not_before:
                 await self.save()
                 not_before = time.monotonic() + _SAVING_SECONDS
+
+    async def _save(self, number: int, file: Path) -> None:
+        part = file.with_suffix(".part")
+        if (await self._act("save", number, part)).n_saved:
+            await asyncio.to_thread(part.replace, file)
+        else:
+            await asyncio.to_thread(part.unlink)
 
     async def _act(self, action: str, number: int, file: Path) -> _Outcome:
         return await self._instance.ask(f"/slots/{number}?action={action}", {"filename": file.name}, _Outcome)

@@ -33,7 +33,7 @@ class Supervisor:
         self._name, self._settings, self._config = name, settings, config
         self._folder = config.data_dir / "engines" / quote(name, safe="").replace(".", "%2E")
         # A lease for each set of settings: after a reload, the new engine starts while the old one drains.
-        self._lease = Lease(self._folder / hashlib.sha256(repr(settings).encode()).hexdigest()[:12])
+        self._lease = Lease(self._folder / _digest(settings, config))
         self._owning: asyncio.Task[None] | None = None
         self._instance: Instance | None = None
         self._saved: slots.SavedSlots | None = None
@@ -126,6 +126,13 @@ class Supervisor:
                 await asyncio.wait_for(self._saved.save(), _SAVE_SECONDS)
         except (TimeoutError, CallError) as error:
             log.warning("local/%s is being stopped before it has finished: %r", self._name, error)
+
+
+def _digest(settings: Engine, config: Config) -> str:
+    """With the paths resolved, as files in different folders may say the same and mean other models."""
+    paths = [config.path(model) for model in (settings.model, settings.draft_model) if model]
+    described = (settings, [path.resolve() for path in paths if path.exists()])
+    return hashlib.sha256(repr(described).encode()).hexdigest()[:12]
 
 
 async def _listening(endpoint: Endpoint) -> bool:

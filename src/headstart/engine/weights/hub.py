@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, list_repo_files, try_to_load_from_cache
+from tqdm import tqdm
 
 from headstart.config.engine import Bits
 from headstart.core.errors import UserError
@@ -69,7 +70,8 @@ def _already_here(repository: str) -> Path | None:
 
 def _fetch(repository: str, files: Sequence[str]) -> Path:
     with _explained():
-        paths = [hf_hub_download(repository, file) for file in files]
+        # The client's own bars are silent where stderr is no terminal.
+        paths = [hf_hub_download(repository, file, tqdm_class=tqdm) for file in files]
     return Path(paths[0])
 
 
