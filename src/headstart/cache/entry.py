@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from headstart.core.events import Batch, Stop
-from headstart.core.record import AttemptRecord, CallRecord
+from headstart.core.record import CallRecord
 from headstart.core.request import Call
 from headstart.core.services import Prices
 from headstart.core.types import Api, Header
@@ -39,7 +39,7 @@ def entry_from(key: str, asked: float, call: Call, batches: Sequence[Batch], pri
     if any(reason not in _CLEAN_STOPS for reason in stops):
         return None
     record, whole = call.record, assemble(batches)
-    attempt = answering(record)
+    attempt = record.serving
     return Entry(
         key=key,
         asked=asked,
@@ -53,12 +53,6 @@ def entry_from(key: str, asked: float, call: Call, batches: Sequence[Batch], pri
     )
 
 
-def answering(record: CallRecord) -> AttemptRecord | None:
-    """The attempt that is answering or has answered. One that is still open reads as cancelled."""
-    standing = [attempt for attempt in record.attempts if attempt.outcome in ("ok", "cancelled")]
-    return min(standing, key=lambda attempt: attempt.first_token_ms is None, default=None)
-
-
 def cost_of(record: CallRecord, prices: Prices) -> float:
-    attempt = answering(record)
+    attempt = record.serving
     return (prices.cost(attempt.target, attempt.usage) or 0.0) if attempt else 0.0

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Self, TypeAlias
 
-from headstart.cache.entry import answering, cost_of
+from headstart.cache.entry import cost_of
 from headstart.core.errors import BrokenAnswer
 from headstart.core.events import Batch
 from headstart.core.handler import Handler
@@ -206,7 +206,7 @@ class Reader:
         )
 
     def _name_target(self) -> None:
-        if attempt := answering(self._flight.call.record):
+        if attempt := self._flight.call.record.serving:
             self.call.record.target = attempt.target
 
     def _book_savings(self, note: CacheNote) -> None:

@@ -59,8 +59,8 @@ class Caches:
         similar: "SimilarCache | None",
         services: Services,
     ) -> None:
-        self._inner, self._keys, self._prices = inner, keys, services.prices
-        self._exact, self._precomputed, self.similar = exact, precomputed, similar
+        self._inner, self.keys, self._prices = inner, keys, services.prices
+        self.exact, self._precomputed, self.similar = exact, precomputed, similar
         self._replays = Replays(services.store)
         # By key and priority: a client must not wait behind a background call's place in a queue.
         self._flights: dict[tuple[str, bool], Flight] = {}
@@ -90,12 +90,12 @@ class Caches:
             and (entry := await self._precomputed.find(request, allowed))
         ):
             return self._replay(request, entry, "precomputed")
-        if self._exact is None:
+        if self.exact is None:
             return self._inner(request)
-        return await self._reuse_or_ask(request, self._exact, allowed)
+        return await self._reuse_or_ask(request, self.exact, allowed)
 
     async def _reuse_or_ask(self, request: Request, shelf: Shelf, allowed: Directives) -> Source:
-        began, key = request.call.clock(), self._keys.of(request, request.caller)
+        began, key = request.call.clock(), self.keys.of(request, request.caller)
         if allowed.max_age:
             if source := self._at_hand(request, key, shelf, allowed):
                 return source

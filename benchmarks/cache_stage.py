@@ -1,0 +1,26 @@
+"""A gateway in this process, for the cache benchmarks."""
+
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from headstart.config.load import parse_config
+from headstart.core.events import text_of
+from headstart.core.handler import collect
+from headstart.core.record import CallRecord
+from headstart.gateway import Gateway, Seat
+
+
+@asynccontextmanager
+async def cold_gateway(toml: str) -> AsyncIterator[Gateway]:
+    with tempfile.TemporaryDirectory() as folder:
+        config = parse_config(f'[server]\ndata_dir = "{folder}"\n{toml}')
+        async with Gateway.open(config, environ={}, seat=Seat()) as gateway:
+            yield gateway
+
+
+async def ask(gateway: Gateway, model: str, text: str, system: str = "", **fields) -> tuple[str, CallRecord]:
+    messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": text}]
+    body = {"model": model, "messages": messages, **fields}
+    request = gateway.pipeline.request("chat", body, purpose="", background=False)
+    return text_of(await collect(gateway.pipeline, request)), request.call.record

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+from headstart.cache.similar.evidence import Evidence
+from headstart.cache.similar.index import Index, Question, packed
+
+
+def evidence(scores, wrong, max_wrong=0.02):
+    return Evidence(max_wrong, np.column_stack([scores, wrong]).astype(np.float32))
+
+
+def test_a_clean_record_must_be_long_enough():
+    assert evidence(np.arange(236), np.zeros(236)).cutoff is None
+    assert evidence(np.arange(237), np.zeros(237)).cutoff.least == 0
+
+
+def test_equal_scores_stand_or_fall_together():
+    assert evidence(np.ones(2000), np.arange(2000) >= 1000).cutoff is None
+
+
+@pytest.mark.parametrize(
+    ("chance_wrong", "least_found"),
+    [
+        (lambda score: np.full_like(score, 0.021), 0),
+        (lambda score: 0.3 * (1 - score) ** 2, 80),
+        (lambda score: np.where(score > 0.9, 0.15, 0.002), 0),
+        (lambda score: np.where(score > 0.5, 0.0, 0.5), 100),
+    ],
+    ids=["just over the bound", "smooth", "worst at the top", "a cliff"],
+)
+def test_the_true_share_wrong_above_the_cutoff_is_within_the_bound(chance_wrong, least_found):
+    shares = []
+    for seed in range(100):
+        random = np.random.default_rng(seed)
+        scores = random.random(4000)
+        chances = chance_wrong(scores)
+        if cutoff := evidence(scores, random.random(4000) < chances).cutoff:
+            shares.append(chances[scores >= cutoff.least].mean())
+    assert sum(share > 0.02 for share in shares) <= 5
+    assert len(shares) >= least_found
+
+
+def test_one_failed_audit_raises_suspicion_and_a_run_of_them_refutes_the_evidence():
+    known = evidence(np.arange(2000), np.zeros(2000))
+    known.add([1000], agreed=False)
+    assert (known.suspicious, known.refuted) == (True, False)
+    for _ in range(15):
+        known.add([1000], agreed=True)
+    assert not known.suspicious
+    for _ in range(4):
+        known.add([1000], agreed=False)
+    assert known.refuted
+
+
+def filled(count, capacity):
+    vectors = np.random.default_rng(0).normal(size=(count, 384)).astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    index = Index(capacity, 384)
+    for number, vector in enumerate(vectors):
+        index.add(Question(str(number), number % 2, number, number + 1, "", packed(vector)))
+    return index, vectors
+
+
+def test_the_shortlist_holds_the_nearest_of_the_scope():
+    index, vectors = filled(3000, 3000)
+    for number in range(0, 3000, 101):
+        near = 0.6 * vectors[number] + 0.8 * vectors[number - 1]  # nearer still to one of the other scope
+        match = index.match(near, number % 2, since=0)
+        assert match.nearest.key == str(number)
+        assert match.similarity == pytest.approx(near @ vectors[number], abs=0.01)
+
+
+def test_overwritten_expired_and_removed_questions_are_not_found():
+    index, vectors = filled(14, 10)
+    index.remove("8")
+    found = [n for n in range(14) if index.match(vectors[n], n % 2, since=6).nearest.key == str(n)]
+    assert (len(index), found) == (10, [6, 7, 9, 10, 11, 12, 13])
+    assert index.match(vectors[0], 0, since=0).nearest.key != "0"

@@ -1,0 +1,116 @@
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from headstart.cache.entry import Entry
+from headstart.cache.keys import Keys
+from headstart.cache.shelf import Shelf
+from headstart.config.load import parse_config
+from tests.support.calls import MemoryStore, make_request
+from tests.support.gateway import ask
+
+ROUTE = '[routes.r]\ntargets = ["a/m"]\n'
+
+
+def key(fields=None, *, toml=ROUTE, api="chat", caller="", headers=None, scope=b"", salt=b"salt"):
+    config = parse_config(toml)
+    request = make_request(ask("r") | (fields or {}), api, headers=headers)
+    return Keys("r", config.routes["r"], config, lambda _: scope, salt).of(request, caller)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"fields": {"temperature": 0.5}},
+        {"fields": {"thinking": {"type": "enabled"}}},
+        {"fields": {"never_heard_of": 1}},
+        {"headers": {"Anthropic-Beta": "new"}},
+        {"headers": {"x-tenant": "acme"}},
+        {"headers": {"x-headstart-easy": "true"}},
+        {"api": "messages"},
+        {"caller": "other"},
+        {"caller": None},
+        {"scope": b"user 7, index 2"},
+        {"salt": b"pepper"},
+        {"toml": ROUTE.replace("a/m", "a/n")},
+        {"toml": ROUTE + 'max_tokens = "short"'},
+        {"toml": ROUTE + "context = { max_tokens = 2000 }"},
+        {"toml": ROUTE + '[providers.a]\napi = "chat"\nbase_url = "http://127.0.0.1:1/v1"'},
+        {"toml": ROUTE + 'retrieve = { sources = ["s"] }\n[sources.s]\nkind = "index"'},
+    ],
+    ids=str,
+)
+def test_what_can_change_the_answer_changes_the_key(change):
+    assert key(**change) != key()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"fields": {"stream": True, "stream_options": {"include_usage": True}}},
+        {"fields": {"model": "an-alias", "metadata": {"user_id": "s1"}, "prompt_cache_key": "s1"}},
+        {"headers": dict.fromkeys(["traceparent", "X-Request-Id", "session-id", "x-headstart-session"], "1")},
+        {
+            "headers": dict.fromkeys(
+                ["User-Agent", "x-stainless-retry-count", "authorization", "baggage"], "1"
+            )
+        },
+        {"toml": ROUTE + 'budget = { ttft_p95 = "1s" }\ncache = { ttl = "5m" }'},
+    ],
+    ids=str,
+)
+def test_what_cannot_does_not(change):
+    assert key(**change) == key()
+
+
+def test_made_up_message_ids_are_ignored_but_references_are_not():
+    def of(item):
+        return key({"input": [item]}, api="responses")
+
+    assert of({"role": "user", "content": "Hi", "id": "1"}) == of(
+        {"role": "user", "content": "Hi", "id": "2"}
+    )
+    assert of({"type": "item_reference", "id": "1"}) != of({"type": "item_reference", "id": "2"})
+
+
+documents = st.recursive(
+    st.integers(0, 3) | st.text("ab", max_size=2),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab", max_size=2), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+def reordered(value):
+    if isinstance(value, dict):
+        return {name: reordered(value[name]) for name in reversed(value)}
+    return [reordered(item) for item in value] if isinstance(value, list) else value
+
+
+@given(documents, documents)
+def test_keys_are_equal_just_where_documents_are(one, other):
+    assert key({"x": one}) == key({"x": reordered(one)})
+    assert (key({"x": one}) == key({"x": other})) == (one == other)
+
+
+def entry(name, size):
+    return Entry(name, float("inf"), "call", "a/m", 1.0, 0.0, [], "chat", b"x" * size)
+
+
+async def test_memory_keeps_the_most_recently_used_within_its_bound():
+    store = MemoryStore()
+    shelf = Shelf("s", 60, 4000, store)
+    for name in "abc":
+        shelf.put(entry(name, 1000))
+    shelf.held("a")
+    shelf.put(entry("d", 1000))
+    shelf.put(entry("e", 5000))
+    assert [name for name in "abcde" if shelf.held(name)] == ["a", "c", "d"]
+    assert (await shelf.get("b")).key == "b"
+    assert store.bounds == {"s": 4000}
+
+
+async def test_another_versions_entry_is_a_miss():
+    store = MemoryStore()
+    store.put("s", "a", msgspec.msgpack.encode([2, *msgspec.structs.astuple(entry("a", 1))]))
+    assert await Shelf("s", 60, 4000, store).get("a") is None
