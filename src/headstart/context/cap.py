@@ -172,9 +172,7 @@ def _start_again(request: Request, attempt: AttemptRecord, unused: AttemptRecord
     """The abandoned try was billed, so it keeps a record of its own."""
     attempts = request.call.record.attempts
     place = next((at for at, other in enumerate(attempts) if other is attempt), len(attempts))
-    abandoned = structs.replace(
-        attempt, outcome="cancelled", error="the model reasons: asked again with no cap"
-    )
+    abandoned = structs.replace(attempt, outcome="lost", error="the model reasons: asked again with no cap")
     attempts.insert(place, abandoned)
     for name in attempt.__struct_fields__:
         setattr(attempt, name, getattr(unused, name))

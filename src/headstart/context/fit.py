@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from headstart.config.context import Context
+from headstart.context.history import prefix_keys
 from headstart.context.summaries import Summaries
-from headstart.context.tokens import Calibration, text_tokens, turn_tokens
+from headstart.context.tokens import Calibration, counts, prompt_tokens
 from headstart.context.trim import Draft, Trimmer
 from headstart.core.errors import BadRequest
 from headstart.core.handler import Answer, Handler
@@ -51,15 +52,15 @@ class FitContext:
             self._afterwards(draft)
 
     async def _fit(self, request: Request) -> Draft:
-        long = outline(request).sizes.total > OFF_LOOP_CHARS
-        tools, sizes = await asyncio.to_thread(_count, request) if long else _count(request)
+        if outline(request).sizes.total > OFF_LOOP_CHARS:
+            await asyncio.to_thread(_measure, request)
         # Any target may answer, so the prompt must fit the one that counts highest.
         calibration = max(self._calibrations.values(), key=lambda own: own.scale, default=Calibration())
-        before = round((tools + sum(sizes)) * calibration.scale)
+        before = round(prompt_tokens(request) * calibration.scale)
         note = request.call.record.context = ContextNote(tokens_before=before)
 
         room = HEADROOM * self._budget / calibration.scale
-        trimmer = Trimmer(request, tools, sizes, room, self._compressor)
+        trimmer = Trimmer(request, room, self._compressor)
         draft = await trimmer.trim(summarizing=self._summaries is not None)
         if (needed := calibration.at_least(draft.tokens)) > self._budget:
             raise ContextTooLong(self._refusal(needed))
@@ -68,7 +69,7 @@ class FitContext:
         if self._summaries:
             note.summary = await self._summaries.add_to(draft)
         note.tokens_after = round(draft.tokens * calibration.scale)
-        note.dropped_messages = len(sizes) - len(draft.kept)
+        note.dropped_messages = len(outline(request).turns) - len(draft.kept)
         note.compressed_messages = len({path[:2] for path in draft.texts})
         return draft
 
@@ -95,9 +96,10 @@ class FitContext:
         )
 
 
-def _count(request: Request) -> tuple[int, list[int]]:
-    prompt = outline(request)
-    return text_tokens(prompt.tools), [turn_tokens(turn) for turn in prompt.turns]
+def _measure(request: Request) -> None:
+    """The passes over the whole text, whose results the request then remembers."""
+    counts(request)
+    prefix_keys(request)
 
 
 def _all_in_view(request: Request) -> bool:

@@ -5,8 +5,8 @@ import string
 
 from msgspec import Struct
 
-from headstart.core.request import Request
-from headstart.wire.outline import Turn, outline
+from headstart.core.request import Request, per_request
+from headstart.wire.outline import JsonPath, outline
 
 CHARS_PER_TOKEN = 4
 TURN_TOKENS = 4  # a chat template's own marks around each message
@@ -33,14 +33,28 @@ def text_tokens(text: str) -> int:
     return math.ceil(max(words + extras, len(text) / CHARS_PER_TOKEN))
 
 
-def turn_tokens(turn: Turn) -> int:
-    tokens = TURN_TOKENS + MEDIA_TOKENS * len(turn.media) + (text_tokens(turn.other) if turn.other else 0)
-    return tokens + sum([text_tokens(passage.text) for passage in turn.passages])
+class Counts(Struct):
+    tools: int
+    turns: list[int]  # in the outline's order
+    passages: dict[JsonPath, int]
+
+
+@per_request
+def counts(request: Request) -> Counts:
+    prompt = outline(request)
+    passages = {passage.path: text_tokens(passage.text) for turn in prompt.turns for passage in turn.passages}
+    turns = [
+        TURN_TOKENS
+        + sum([passages[passage.path] for passage in turn.passages])
+        + (text_tokens(turn.other) if turn.other else 0)
+        + MEDIA_TOKENS * len(turn.media)
+        for turn in prompt.turns
+    ]
+    return Counts(text_tokens(prompt.tools), turns, passages)
 
 
 def prompt_tokens(request: Request) -> int:
-    prompt = outline(request)
-    return text_tokens(prompt.tools) + sum(map(turn_tokens, prompt.turns))
+    return counts(request).tools + sum(counts(request).turns)
 
 
 class Calibration(Struct):

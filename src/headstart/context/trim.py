@@ -1,13 +1,12 @@
 """Bringing one prompt within its room: where to cut its history, and what to compress."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from headstart.context.history import History
 from headstart.context.marks import marks
-from headstart.context.tokens import text_tokens
+from headstart.context.tokens import counts, text_tokens
 from headstart.core.request import Request
 from headstart.wire.edit import at as value_at
 from headstart.wire.edit import with_values
@@ -35,12 +34,11 @@ class Draft:
 
 
 class Trimmer:
-    def __init__(
-        self, request: Request, tools: int, sizes: Sequence[int], room: float, compressor: "Compressor | None"
-    ) -> None:
-        self._request, self._tools, self._sizes, self._compressor = request, tools, sizes, compressor
-        self._room = room - tools
-        self._history = History(request, sizes, self._room)
+    def __init__(self, request: Request, room: float, compressor: "Compressor | None") -> None:
+        self._request, self._compressor = request, compressor
+        self._tools, self._sizes = counts(request).tools, counts(request).turns
+        self._room = room - self._tools
+        self._history = History(request, self._sizes, self._room)
         self._summary_tokens = int(min(self._history.room * SUMMARY_SHARE, SUMMARY_TOKENS))
 
     async def trim(self, *, summarizing: bool) -> Draft:
@@ -62,9 +60,8 @@ class Trimmer:
         request, history = self._request, self._history
         kept = history.kept(cut, pinned)
         texts = await documents.compressed(kept, room) if documents else {}
-        before = {path: value_at(request.body, path) for path in texts}
-        texts = {path: text for path, text in texts.items() if text != before[path]}
-        saved = sum(text_tokens(before[path]) - text_tokens(text) for path, text in texts.items())
+        texts = {path: text for path, text in texts.items() if text != value_at(request.body, path)}
+        saved = sum(counts(request).passages[path] - text_tokens(text) for path, text in texts.items())
         return Draft(
             original=request,
             request=history.without_the_rest(with_values(request, texts) if texts else request, kept),
@@ -80,7 +77,7 @@ class Trimmer:
     def _documents(self, *, forced: bool) -> "Documents | None":
         if self._compressor is None:
             return None
-        return self._compressor.documents(self._request, self._sizes, self._room, forced=forced)
+        return self._compressor.documents(self._request, self._room, forced=forced)
 
     def _marked_for_caching(self) -> list[int]:
         """A message that the client wants cached is one that it means to go on asking about."""

@@ -1,6 +1,8 @@
 """One version of an index: a folder that is written once, and then only read."""
 
 import hashlib
+import math
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -14,9 +16,12 @@ from headstart.embedding.words import Words
 from headstart.retrieval.chunk import Chunk
 
 CANDIDATES = 30  # from each kind of search
-KEYWORD_WEIGHT = 0.3  # the most that keywords add to a cosine; chosen on the benchmark's tuning split
+KEYWORD_WEIGHT = 0.15  # what a full match adds to a cosine; chosen on the benchmark's tuning split
+IDENTIFIER_BOOST = 4  # to an embedding, one order number or error code is much like another
 MAX_QUERY_WORDS = 64
 _SCALE = 300  # a unit vector's components stay well within 127 / 300
+
+_IDENTIFIER = re.compile(r"\d{5}|[^\W\d][-_#]?\d{3}|\w_\w")
 
 Vector = NDArray[np.int8]
 Scores = dict[int, float]  # by a chunk's row
@@ -78,18 +83,27 @@ class Index:
         return [self.entry(row).chunk for row in rows]
 
     def by_keywords(self, text: str, count: int = CANDIDATES) -> Scores:
-        """BM25. The text is only ever words, never query syntax."""
+        """BM25, as a share of what a full match scores. The text is only ever words, never query syntax."""
         words = list(dict.fromkeys(Words()(text)))[-MAX_QUERY_WORDS:]
         terms = [tantivy.Query.term_query(self._schema, "words", word, "freq") for word in words]
         query = tantivy.Query.boolean_query([(tantivy.Occur.Should, term) for term in terms])
         hits = self._searcher.search(query, count, count=False).hits
         rows = self._searcher.fast_field_values("row", [address for _, address in hits])
-        return {int(row): score for row, (score, _) in zip(rows, hits, strict=True) if row is not None}
+        full = max([sum(map(self._rarity, words)), *(score for score, _ in hits)])
+        boost = IDENTIFIER_BOOST if any(map(_IDENTIFIER.search, text.split())) else 1
+        return {
+            int(row): boost * score / full
+            for row, (score, _) in zip(rows, hits, strict=True)
+            if row is not None
+        }
 
     def cosines(self, vector: Vector) -> NDArray[np.float64]:
         """Of every chunk: a scan of bytes is exact, quick enough, and has no graph to rebuild."""
         products = numkong.cdist(vector[np.newaxis], self.vectors, metric="dot")
         return np.asarray(products, np.float64).ravel() / _SCALE**2
+
+    def _rarity(self, word: str) -> float:
+        return math.log((len(self) + 1) / (self._searcher.doc_freq("words", word) + 0.5))
 
 
 def best_rows(
@@ -101,8 +115,5 @@ def best_rows(
     nearest = (
         np.argpartition(cosines, -count)[-count:].tolist() if count < len(cosines) else range(len(cosines))
     )
-    top = max(keywords.values(), default=1.0)
-    scores = {
-        row: cosines[row] + weight * keywords.get(row, 0.0) / top for row in sorted({*nearest, *keywords})
-    }
+    scores = {row: cosines[row] + weight * keywords.get(row, 0.0) for row in sorted({*nearest, *keywords})}
     return sorted(scores, key=scores.__getitem__, reverse=True)[:count]

@@ -3,13 +3,13 @@
 import asyncio
 import itertools
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from urllib.parse import quote
 
 import msgspec
 
 from headstart.config.retrieval import Retrieve
-from headstart.core.errors import CallError
+from headstart.core.errors import BadRequest, CallError
 from headstart.core.handler import Answer, Handler
 from headstart.core.notes.retrieval import RetrievalNote
 from headstart.core.recent import Recent
@@ -42,27 +42,39 @@ class Retrieval:
 
     @asynccontextmanager
     async def __call__(self, request: Request) -> AsyncIterator[Answer]:
-        async with self._inner(await self._informed(request)) as answer:
+        note = request.call.record.retrieval = RetrievalNote()
+        chunks = await self._retrieve(request, note)
+        async with AsyncExitStack() as exits:
+            while True:
+                try:
+                    answer = await exits.enter_async_context(
+                        self._inner(self._assemble(request, chunks, note))
+                    )
+                    break
+                except BadRequest as error:
+                    if not chunks or error.code != "context_length_exceeded":
+                        raise
+                    chunks.pop()  # what we added must not be why a prompt is refused
+            if chunks:
+                request.call.reply_headers.append((CHUNKS_HEADER, _listed(note.chunks)))
             yield answer
 
-    async def _informed(self, request: Request) -> Request:
-        call, since = request.call, self._clock()
-        note = call.record.retrieval = RetrievalNote()
-        question = outline(request).question
+    async def _retrieve(self, request: Request, note: RetrievalNote) -> list[Chunk]:
+        since, question, top_k = self._clock(), outline(request).question, self._settings.top_k
         if question is None or not (text := query_of(question)):
-            return request
-        found = await self._gather(Query(text, self._settings.top_k, request.caller, end_user(request)), note)
+            return []
+        found = await self._gather(Query(text, top_k, request.caller, end_user(request)), note)
         if note.late or note.failed:
-            call.cacheable = False
-        call.spent("retrieval", since)
+            request.call.cacheable = False
+        request.call.spent("retrieval", since)
+        return _fused(found, top_k)
 
-        since = self._clock()
-        if best := _fused(found, self._settings.top_k):
-            note.chunks = [chunk.id for chunk in best]
-            call.reply_headers.append((CHUNKS_HEADER, _listed(note.chunks)))
-            request = with_chunks(request, question, best)
-        call.spent("assembly", since)
-        return request
+    def _assemble(self, request: Request, chunks: Sequence[Chunk], note: RetrievalNote) -> Request:
+        since, question = self._clock(), outline(request).question
+        note.chunks = [chunk.id for chunk in chunks]
+        assembled = with_chunks(request, question, chunks) if question and chunks else request
+        request.call.spent("assembly", since)
+        return assembled
 
     async def _gather(self, query: Query, note: RetrievalNote) -> dict[str, list[Chunk]]:
         found: dict[str, list[Chunk]] = {name: [] for name in self._sources}

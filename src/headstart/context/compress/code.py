@@ -21,20 +21,27 @@ _LONGEST_LINE = 300
 
 
 def is_code(paragraph: str) -> bool:
-    lines = [line for line in paragraph.splitlines() if line.strip()]
-    signs = [len(line) < _LONGEST_LINE and bool(_CODE_LINE.match(line.strip())) for line in lines]
+    lines = _lines(paragraph)
+    signs = list(map(_is_sign, lines))
     nested = sum(not sign and line[0] in " \t#" for sign, line in zip(signs, lines, strict=True))
-    return any(signs) and 2 * sum(signs) + nested >= len(lines)
+    return paragraph.startswith('"""') or (any(signs) and 2 * sum(signs) + nested >= len(lines))
 
 
-def definitions(paragraphs: Iterable[str]) -> Iterator[tuple[str, bool]]:
+def is_source_file(text: str) -> bool:
+    """Code from end to end, so that even what reads like prose or JSON within it is code."""
+    lines = [line for line in _lines(text) if not line.startswith("#") or _is_sign(line)]
+    if not lines or not _is_sign(lines[0]) or not (_is_sign(lines[-1]) or lines[-1][0] in " \t"):
+        return False
+    return any(map(_DEFINITION.match, lines)) and 5 * sum(map(_is_sign, lines)) >= len(lines)
+
+
+def definitions(paragraphs: Iterable[str], *, all_code: bool = False) -> Iterator[tuple[str, bool]]:
     """Each stretch and whether it is code. Prose passes through; code is joined into whole definitions."""
     held: list[str] = []
     brackets = quotes = 0
     for paragraph in paragraphs:
         in_string = quotes % 2 == 1
-        continues = bool(held) and (in_string or paragraph[0] in " \t")
-        code = continues or is_code(paragraph)
+        code = all_code or (bool(held) and (in_string or paragraph[0] in " \t")) or is_code(paragraph)
         if held and (not code or (brackets <= 0 and not in_string and _DEFINITION.match(paragraph))):
             yield "".join(held), True
             held, brackets, quotes = [], 0, 0
@@ -49,4 +56,12 @@ def definitions(paragraphs: Iterable[str]) -> Iterator[tuple[str, bool]]:
 
 
 def comment_mark(code: str) -> str:
-    return "//" if re.search(r"(?:;|\) \{)\r?$", code, re.M) else "#"
+    return "//" if len(re.findall(r"[;{]\r?$", code, re.M)) > len(re.findall(r":\r?$", code, re.M)) else "#"
+
+
+def _lines(text: str) -> list[str]:
+    return [line for line in text.splitlines() if line.strip()]
+
+
+def _is_sign(line: str) -> bool:
+    return len(line) < _LONGEST_LINE and bool(_CODE_LINE.match(line.strip()))

@@ -2,13 +2,13 @@
 
 import asyncio
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from headstart.context.compress.select import compress
 from headstart.context.history import own_words, prefix_keys
 from headstart.context.marks import is_marked_for_caching
-from headstart.context.tokens import text_tokens
+from headstart.context.tokens import counts, text_tokens
 from headstart.core.recent import Recent
 from headstart.core.request import Request
 from headstart.wire.outline import JsonPath, Passage, outline
@@ -16,6 +16,7 @@ from headstart.wire.outline import JsonPath, Passage, outline
 SHARE = 1 / 3  # documents are cut to this share before any history is dropped for their sake
 LONG_TOKENS = 300  # a user's message from this size on is taken to hold documents
 SHORT_TOKENS = 50  # no turn below this size is worth taking apart
+MAX_TOKENS = 1_000_000  # more would take many seconds, and is left to be refused
 ENTRY_CHARS = 200  # what remembering a turn costs beyond its text
 
 
@@ -31,16 +32,14 @@ class Compressor:
     def __init__(self) -> None:
         self._sent: Recent[str, Sent] = Recent(16 << 20)
 
-    def documents(
-        self, request: Request, sizes: Sequence[int], room: float, *, forced: bool = False
-    ) -> "Documents":
+    def documents(self, request: Request, room: float, *, forced: bool = False) -> "Documents":
         """`forced` is for when the only other way out is an error."""
-        turns, keys = outline(request).turns, prefix_keys(request)
+        turns, keys, sizes = outline(request).turns, prefix_keys(request), counts(request).turns
         question = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=None)
         answered = max(
             (at for at, turn in enumerate(turns[:question]) if turn.role == "assistant"), default=-1
         )
-        documents = Documents(request, sizes, room, question)
+        documents = Documents(request, room, question)
         for at, turn in enumerate(turns):
             if at == question:
                 long = LONG_TOKENS if room == math.inf else room / 2
@@ -70,13 +69,13 @@ class Compressor:
 class Documents:
     """The compressible turns of one request."""
 
-    def __init__(self, request: Request, sizes: Sequence[int], room: float, question: int | None) -> None:
-        self._request, self._turns, self._sizes = request, outline(request).turns, sizes
+    def __init__(self, request: Request, room: float, question: int | None) -> None:
+        self._request, self._turns, self._sizes = request, outline(request).turns, counts(request).turns
         self._room, self._question = room, question
         self._open: dict[int, list[Passage]] = {}
         self._spare: dict[int, int] = {}  # the tokens in those passages
         self._as_before: dict[int, dict[JsonPath, str]] = {}
-        self.least: list[float] = list(sizes)  # what each turn can be brought down to
+        self.least: list[float] = list(self._sizes)  # what each turn can be brought down to
 
     def add(self, at: int, sent: Sent | None) -> None:
         turn, request = self._turns[at], self._request
@@ -85,7 +84,7 @@ class Documents:
         if not passages:
             return
         self._open[at] = passages
-        self._spare[at] = spare = sum(text_tokens(passage.text) for passage in passages)
+        self._spare[at] = spare = sum(counts(request).passages[passage.path] for passage in passages)
         self.least[at] += min(spare * SHARE, self._room / 4) - spare
         if sent and len(sent.texts) == len(turn.passages) and self._still_apt(sent):
             before = zip(turn.passages, sent.texts, strict=True)
@@ -104,7 +103,7 @@ class Documents:
             # Compress anew, and leave space, so that the next few steps need not.
             texts, fresh, free, taken = {}, opened, free * (2 / 3 if texts else 1), 0
         tokens = least if room == math.inf else free - taken
-        if sum(self._spare[at] for at in fresh) <= tokens or not fresh:
+        if not (fresh and tokens < sum(self._spare[at] for at in fresh) <= MAX_TOKENS):
             return texts
         documents = [passage for at in fresh for passage in self._open[at]]
         return texts | await asyncio.to_thread(compress, documents, self._asking(), int(tokens))

@@ -13,14 +13,19 @@ K = TypeVar("K", bound=Hashable)
 
 SATURATION, LENGTH_BIAS = 1.2, 0.75  # BM25's usual k1 and b
 # An answer often shares no word with its question, so a sentence counts for less than its surroundings.
-OWN_WEIGHT = 0.3
+OWN_WEIGHT = 0.5
 PAIR_WEIGHT = 0.3  # of two of the question's words side by side
 LEAD_BONUS = 0.1  # a block's opening tends to say what it is about
+ROOT_LETTERS = 5  # so that "Egypt" meets "Egyptian", which stemming keeps apart
 FENCE_BONUS = 0.5  # code seldom shares words with a question, and is seldom there by chance
 
 
 def relevance(pieces: Sequence[Piece], question: str) -> dict[Piece, float]:
-    words = Words()
+    stems = Words()
+
+    def words(text: str) -> list[str]:
+        return [stem[:ROOT_LETTERS] if stem.isalpha() else stem for stem in stems(text)]
+
     asked = words(question)
     weights = dict.fromkeys(asked, 1.0) | dict.fromkeys(_pairs(asked), PAIR_WEIGHT)
     terms = {piece: (found := words(piece.text)) + _pairs(found) for piece in pieces}
@@ -51,9 +56,9 @@ def _bm25(texts: Mapping[K, list[str]], weights: Mapping[str, float]) -> dict[K,
     """Scores as shares of the best."""
     counts = {key: Counter(filter(weights.__contains__, terms)) for key, terms in texts.items()}
     spread = Counter(term for found in counts.values() for term in found)
-    worth = {
-        term: weights[term] * math.log(1 + (len(texts) - n + 0.5) / (n + 0.5)) for term, n in spread.items()
-    }
+    # Rarity among so few texts is a noisy sign, so every match is worth something beside it.
+    rarity = {term: math.log((len(texts) + 1) / (n + 0.5)) for term, n in spread.items()}
+    worth = {term: weights[term] * (1 + rarity[term]) for term in spread}
     usual = sum(map(len, texts.values())) / max(len(texts), 1) or 1
     scores = {}
     for key, found in counts.items():

@@ -13,6 +13,7 @@ from headstart.context.compress.pieces import GAP, Group, Kind, Part, Piece
 
 BLOCK_CHARS = 1200  # a longer paragraph is judged in stretches of about this size
 ATOM_CHARS = 400  # a JSON value up to this size is not taken apart
+LINE_CHARS = 160
 LABEL_CHARS = 100
 MAX_LABELS = 6
 MAX_DEPTH = 12
@@ -35,6 +36,10 @@ class Splitter:
         self._block = self._chars = 0  # the block being filled, and its size
 
     def split(self, text: str, needs: tuple[Piece, ...] = (), depth: int = 0) -> Group:
+        if code.is_source_file(text):
+            gap = f"{code.comment_mark(text)} {GAP}\n\n"
+            stretches = code.definitions(_paragraphs(text), all_code=True)
+            return Group([self._piece(stretch, "code", gap, needs) for stretch, _ in stretches])
         parts: list[Part] = []
         done = 0
         for fence in _FENCE.finditer(text):
@@ -100,13 +105,16 @@ class Splitter:
 
     def _lines(self, text: str, needs: tuple[Piece, ...]) -> Iterator[Piece]:
         heading: tuple[Piece, ...] = ()
+        code_gap = f"{code.comment_mark(text)} {GAP}\n\n"
         for stretch, is_code in code.definitions(_paragraphs(text)):
             if is_code:
-                yield self._piece(stretch, "code", f"{code.comment_mark(stretch)} {GAP}\n\n", needs)
+                yield self._piece(stretch, "code", code_gap, needs)
                 continue
-            for number, line in enumerate(_cut_after(_LINE_BREAK, stretch)):
-                titled = number == 0 and _is_title(line) and line != stretch
-                sentences = self._sentences(line, (*needs, *heading), opens_block=number == 0)
+            for before, line in itertools.pairwise(["", *_cut_after(_LINE_BREAK, stretch)]):
+                titled = not before and _is_title(line) and line != stretch
+                # A long line is a passage of its own; short ones, as in a list or a log, gather into one.
+                apart = max(len(before), len(line)) > LINE_CHARS and not _is_title(before)
+                sentences = self._sentences(line, (*needs, *heading), opens_block=apart or not before)
                 if line.startswith("#") and _is_title(line):
                     heading = tuple(sentences)
                 elif titled:
@@ -119,8 +127,6 @@ class Splitter:
             texts = [line]
         else:
             texts = [part for whole in _cut_after(_SENTENCE_END, line) for part in _STRETCH.findall(whole)]
-        # A long line is a passage of its own; short ones, as in a list or a log, gather into one.
-        opens_block |= len(line) > 2 * LABEL_CHARS and self._chars > 2 * LABEL_CHARS
         needs = () if line.startswith("#") else needs
         sentences = []
         for text in texts:

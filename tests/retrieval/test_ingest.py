@@ -1,0 +1,132 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from headstart.core.errors import UserError
+from headstart.retrieval.chunk import Chunk
+from headstart.retrieval.ingest import ingest
+from headstart.retrieval.passages import MAX_CHARS, passages
+from headstart.retrieval.shelf import Shelf
+from tests.context.prompts import filler
+from tests.retrieval.corpus import hashed, held, indexed, pdf, write
+from tests.support.gateway import headstart, write_config
+
+PAGE = """<html><head><title>Shipping</title><style>p { color: red }</style></head><body><nav>Home</nav>
+<h1>Shipping</h1><p>Parcels go out <b>dai</b>ly &amp;
+arrive soon.</p><script>track()</script><table><tr><td>EU</td><td>3 days</td></tr></table></body></html>"""
+
+
+def test_every_format_is_read(tmp_path):
+    record = {"ID": 7, "Title": "Pets", "Text": "Dogs are welcome.", "metadata": {"floor": 2}}
+    files = {
+        "a.TXT": "\ufeffOffices open at nine.\r\n",
+        "b/c.md": "# Refunds\n## Cards\nThey take five days.\n```sh\n# no heading\n```\n",
+        "d.html": PAGE,
+        "e.pdf": pdf("The warranty lasts two years."),
+        "f.jsonl": f'\ufeff{json.dumps(record)}\r\n\r\n{{"content": "Cats too."}}',
+        "g.png": b"\x89PNG",
+        ".git/h.txt": "Hidden.",
+    }
+    report = indexed(tmp_path, files)
+    assert (report.files, report.ignored, report.unreadable) == (5, ["g.png"], {})
+    assert held(tmp_path) == [
+        Chunk("a.TXT#1", "Offices open at nine."),
+        Chunk("b/c.md#1", "They take five days.\n```sh\n# no heading\n```", "Refunds / Cards"),
+        Chunk("d.html#1", "Parcels go out daily & arrive soon.\n\nEU 3 days", "Shipping"),
+        Chunk("e.pdf#1", "The warranty lasts two years.", "page 1"),
+        Chunk("7", "Dogs are welcome.", "Pets", '{"floor":2}'),
+        Chunk("f.jsonl:3", "Cats too."),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.txt", "café".encode("latin-1"), "save it as UTF-8"),
+        ("a.md", "text".encode("utf-16-le"), "save it as UTF-8"),
+        ("a.html", "<p>café</p>".encode("latin-1"), "save it as UTF-8"),
+        ("a.pdf", b"%PDF-1.4 and no more", "not a readable PDF"),
+        ("a.pdf", pdf(""), "OCR"),
+        ("a.jsonl", '{"text": "a"}\n{"text": ', "line 2"),
+        ("a.jsonl", '{"answer": "a"}', r"line 1: no text among its fields \(answer\)"),
+        ("a.txt", " \n", "no text to index"),
+        ("a.docx", "", "nothing to index"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_named_with_the_cause(tmp_path, name, content, cause):
+    with pytest.raises(UserError, match=cause):
+        indexed(tmp_path, {name: content})
+
+
+def test_only_what_changed_is_embedded_again(tmp_path):
+    paragraphs = [filler(n, 8) for n in range(20)]
+    first = indexed(tmp_path, {"long.txt": "\n\n".join(paragraphs), "old.txt": "Soon gone."})
+    same = indexed(tmp_path, {}, embed=None)
+    assert (first.embedded, same.embedded, same.version) == (21, 0, first.version)
+
+    (tmp_path / "docs/old.txt").unlink()
+    changed = indexed(tmp_path, {"long.txt": "\n\n".join([filler("new", 8), *paragraphs])})
+    assert (changed.embedded, changed.reused, changed.removed) == (1, 20, 1)
+    assert changed.version != first.version and "Soon gone." not in [chunk.text for chunk in held(tmp_path)]
+
+
+def test_a_file_that_has_become_unreadable_keeps_its_chunks(tmp_path):
+    indexed(tmp_path, {"a.pdf": pdf("Kept."), "b.txt": "Before."})
+    report = indexed(tmp_path, {"a.pdf": b"half a download", "b.txt": "After."})
+    assert list(report.unreadable) == ["a.pdf"] and [chunk.text for chunk in held(tmp_path)] == [
+        "Kept.",
+        "After.",
+    ]
+
+
+def test_an_interrupted_run_leaves_the_old_index_whole(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    indexed(tmp_path, {"a.txt": "Before."})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Shelf, "publish", interrupt)
+        indexed(tmp_path, {"a.txt": "After."})
+    assert held(tmp_path) == [Chunk("a.txt#1", "Before.")]
+    indexed(tmp_path, {})
+    assert held(tmp_path) == [Chunk("a.txt#1", "After.")]
+    assert len(list(tmp_path.rglob("vectors.npy"))) == 1
+
+
+def test_a_damaged_index_is_built_anew(tmp_path):
+    indexed(tmp_path, {"a.txt": "Text."})
+    next(tmp_path.rglob("vectors.npy")).write_bytes(b"")
+    assert indexed(tmp_path, {}).embedded == 1 and held(tmp_path) == [Chunk("a.txt#1", "Text.")]
+
+
+def test_two_commands_cannot_write_one_index(tmp_path):
+    with Shelf(tmp_path / "data", "handbook").locked(), pytest.raises(UserError, match="another command"):
+        indexed(tmp_path, {"a.txt": "Text."})
+
+
+@pytest.mark.parametrize("name", ["..", "../out"])
+def test_a_name_is_never_a_path(tmp_path, name):
+    ingest(Shelf(tmp_path / "data", name), write(tmp_path / "docs", {"a.txt": "Text."}), hashed)
+    [vectors] = tmp_path.rglob("vectors.npy")
+    assert vectors.parents[2] == tmp_path / "data/indexes/v1"
+
+
+@given(
+    st.lists(
+        st.sampled_from(["word ", "End. ", "\n", "\n\n", " " * 500, "x" * 700, filler(0, 9)]), max_size=40
+    )
+)
+def test_passages_are_bounded_and_lose_nothing(fragments):
+    found = passages("".join(fragments))
+    assert all(0 < len(passage) <= MAX_CHARS for passage in found)
+    assert "".join("".join(found).split()) == "".join("".join(fragments).split())
+
+
+def test_the_command_reports_what_it_did(tmp_path):
+    config = write_config(tmp_path, '[sources.handbook]\nkind = "index"')
+    docs = write(tmp_path / "docs", {"a.md": "Refunds take five days.", "[red]b.pdf": b"broken"})
+    done = headstart("index", "handbook", docs, "--config", config, "--json")
+    assert json.loads(done.stdout)["embedded"] == 1
+    assert "Embedding" in done.stderr and "Skipped [red]b.pdf: not a readable PDF" in done.stderr
