@@ -1,15 +1,19 @@
 """Providers' streams for tests, written with no code of the gateway's, and the way through the codecs."""
 
+import itertools
 import json
 import random
 from dataclasses import dataclass, field
 
 from headstart.core.errors import BrokenAnswer, CallError
-from headstart.wire.answers import AnswerReader, StreamWriter
+from headstart.wire.answers import AnswerReader, StreamWriter, whole_answer
 from headstart.wire.quirks import Quirks
 from tests.recordings.oracle import Gist
+from tests.recordings.sdks import APIS
 from tests.support.calls import make_request
 
+PAIRS = list(itertools.product(APIS, APIS))
+CROSSINGS = list(itertools.permutations(APIS, 2))
 DONE = b"data: [DONE]\n\n"
 AWKWARD = ["word", " ", "é", "😀", "\n\n", '"', "\\", "data: ", "[DONE]", "\u2028", "}", "\0", "%s", "\r"]
 
@@ -36,6 +40,10 @@ class Script:
 
     def stream(self, api):
         return b"".join(self.frames(api))
+
+
+def script_of(kinds):
+    return Script([(kind, ['{"a"', ":1}"] if kind == "call" else ["A", "B"]) for kind in kinds])
 
 
 def random_script(seed):
@@ -193,3 +201,7 @@ def written(batches, request):
 
 def through(source, reads, api, **body):
     return written(batches_of(source, reads), client(api, **body))
+
+
+def whole(source, reads, api, **body):
+    return json.loads(whole_answer(client(api, **body), list(batches_of(source, reads))))

@@ -1,6 +1,5 @@
 """A failure never looks like success: whatever went wrong, wherever, the client's own SDK raises."""
 
-import itertools
 import json
 import time
 from email.utils import formatdate
@@ -13,7 +12,7 @@ from headstart.wire.answers import StreamWriter, error_body, read_error, read_wh
 from headstart.wire.quirks import Quirks
 from tests.recordings.oracle import documents, gist
 from tests.recordings.sdks import APIS, SDK_ERRORS, Sdks
-from tests.wire.scripts import Script, batches_of, chunk, client, data, event, through
+from tests.wire.scripts import PAIRS, Script, batches_of, chunk, client, data, event, through
 
 SCRIPT = Script([("reasoning", ["hm"]), ("text", ["Hel", "lo"]), ("call", ['{"a"', ":1}"])])
 FAILED = {"id": "resp_1", "status": "failed", "error": {"code": "server_error", "message": "boom"}}
@@ -47,7 +46,7 @@ async def sdk_reads():
     await sdks.close()
 
 
-@pytest.mark.parametrize(("source", "api"), list(itertools.product(APIS, APIS)))
+@pytest.mark.parametrize(("source", "api"), PAIRS)
 async def test_a_stream_cut_anywhere_ends_in_an_error(source, api, sdk_reads):
     frames = SCRIPT.frames(source)
     assert gist(api, await sdk_reads(api, through(source, frames, api))) == SCRIPT.gist()
@@ -89,7 +88,7 @@ def test_a_responses_stream_fails_under_its_own_id_and_the_next_numbers(source):
     assert events[-1]["response"]["id"] == events[0]["response"]["id"]
 
 
-@pytest.mark.parametrize(("source", "api"), list(itertools.product(APIS, APIS)))
+@pytest.mark.parametrize(("source", "api"), PAIRS)
 async def test_pings_anywhere_do_not_disturb_an_sdk(source, api, sdk_reads):
     writer = StreamWriter(client(api))
     stream = b"".join(

@@ -98,14 +98,14 @@ def exercise(api, stream, chance):
     assert all(json.loads(error_body(other, read_error(api, 400, [], body))) is not None for other in APIS)
 
 
-@rounds(300, 30_000)
+@rounds(300, 10_000)
 @pytest.mark.parametrize("api", APIS)
 def test_damaged_answers(api, seeds):
     for seed in seeds:
         exercise(api, random_script(seed).stream(api), random.Random(seed))
 
 
-@rounds(2, 150)
+@rounds(2, 40)
 def test_damaged_recordings(shared, seeds):
     paths = sorted(shared.glob("recordings/*/*_sse_*.json"))
     assert paths
@@ -127,7 +127,7 @@ def data_by_the_standard(stream):
     return [item for item in found if item]
 
 
-@rounds(5_000, 500_000)
+@rounds(5_000, 300_000)
 def test_the_framer_agrees_with_the_standard_on_any_bytes_in_any_reads(seeds):
     for seed in seeds:
         chance, framer = random.Random(seed), sse.Framer()

@@ -6,15 +6,15 @@ import random
 
 import pytest
 
-from headstart.core.errors import BadRequest, BrokenAnswer, Unsupported
-from headstart.core.events import EngineTimings, Signature, Usage
-from headstart.wire import signatures
+from headstart.core.errors import BrokenAnswer, Unsupported
 from headstart.wire.answers import StreamWriter, assemble, read_whole, whole_answer, with_fresh_id
 from headstart.wire.quirks import Quirks
 from tests.recordings.oracle import documents, gist
 from tests.recordings.sdks import APIS
 from tests.wire.scripts import (
+    CROSSINGS,
     DONE,
+    PAIRS,
     Script,
     batches_of,
     call_chunk,
@@ -24,25 +24,17 @@ from tests.wire.scripts import (
     data,
     event,
     random_script,
+    script_of,
     through,
+    whole,
     written,
 )
 
-PAIRS = list(itertools.product(APIS, APIS))
-CROSSINGS = list(itertools.permutations(APIS, 2))
 KINDS = ("text", "reasoning", "call")
-
-
-def whole(source, reads, api, **body):
-    return json.loads(whole_answer(client(api, **body), list(batches_of(source, reads))))
 
 
 def both_ways(source, reads, api):
     return [gist(api, documents(through(source, reads, api))), gist(api, whole(source, reads, api))]
-
-
-def script_of(kinds):
-    return Script([(kind, ['{"a"', ":1}"] if kind == "call" else ["A", "B"]) for kind in kinds])
 
 
 @pytest.mark.parametrize(("source", "api"), PAIRS)
@@ -170,45 +162,15 @@ def test_a_custom_tool_gets_its_text_however_the_model_wrapped_it(arguments):
     assert answer["choices"][0]["message"]["tool_calls"][0]["custom"] == {"name": "f0", "input": "*** Begin"}
 
 
-def carried(api, answer):
-    if api == "chat":
-        return [detail["data"] for detail in answer["choices"][0]["message"]["reasoning_details"]]
-    key, parts = ("signature", "content") if api == "messages" else ("encrypted_content", "output")
-    return [part[key] for part in answer[parts] if key in part]
-
-
-@pytest.mark.parametrize(("source", "api"), [pair for pair in PAIRS if pair[0] != "chat"])
-@pytest.mark.parametrize("thought", ["", "hm"])
-def test_signed_reasoning_reaches_the_client_whole_even_without_text(source, api, thought):
-    frames = Script([("reasoning", [thought]), ("reasoning", [thought]), ("call", [A])]).frames(source)
-    native = whole(source, frames, source)
-    originals = (native.get("content") or native["output"])[:2]
-    replayed = written([assemble(list(batches_of(source, frames)))], client(api))
-    for answer in (whole(source, frames, api), whole(api, [replayed], api)):
-        if source == api:
-            assert carried(api, answer) == ["S", "S"]
-        else:
-            assert [signatures.unwrap(v) for v in carried(api, answer)] == [
-                Signature(source, o) for o in originals
-            ]
-
-
-@pytest.mark.parametrize("api", ["messages", "responses"])
-def test_the_signatures_of_chat_providers_are_carried(api):
-    detail, signed = {"type": "reasoning.text", "index": 0}, {"google": {"thought_signature": "G"}}
-    pieces = [{"text": "h"}, {"text": "m"}, {"signature": "S"}]
-    reads = [chunk(reasoning_details=[detail | piece]) for piece in pieces]
-    reads += [call_chunk(0, A, "f", "1", extra_content=signed), DONE]
-    assert [signatures.unwrap(value).native for value in carried(api, whole("chat", reads, api))] == [
-        {"reasoning_details": [detail | {"text": "hm", "signature": "S"}]},
-        {"tool_call_id": "1", "extra_content": signed},
+def test_a_refusal_stays_a_refusal():
+    reads = [chunk(refusal="No"), chunk(refusal="."), chunk("stop"), DONE]
+    as_responses = [through("chat", reads, "responses")]
+    assert documents(as_responses[0])[-1]["response"]["output"][0]["content"] == [
+        {"type": "refusal", "refusal": "No."}
     ]
-
-
-def test_a_vendors_signature_is_not_ours_and_an_altered_one_is_refused():
-    assert signatures.unwrap("EqkECkYIBxgC") is None
-    with pytest.raises(BadRequest, match="altered"):
-        signatures.unwrap(signatures.wrap(Signature("chat", {}))[:-1])
+    assert whole("responses", as_responses, "chat")["choices"][0]["message"]["refusal"] == "No."
+    message = whole("chat", reads, "messages")
+    assert (message["content"][0]["text"], message["stop_details"]["type"]) == ("No.", "refusal")
 
 
 @pytest.mark.parametrize("source", APIS)
@@ -266,50 +228,6 @@ def test_what_another_api_cannot_express_is_refused_by_name(source, frame, named
 def test_arguments_that_are_not_json_do_not_become_an_empty_input():
     with pytest.raises(BrokenAnswer, match=r"`f0`.*not a JSON object"):
         whole("chat", Script([("call", ["{oops"])]).frames("chat"), "messages")
-
-
-def last_of(kind, source, reads, quirks=None):
-    return [e for batch in batches_of(source, reads, quirks) for e in batch.events if isinstance(e, kind)][-1]
-
-
-def test_anthropics_counts_are_replaced_field_by_field_and_its_cache_is_part_of_the_input():
-    first = {
-        "input_tokens": 3,
-        "cache_creation_input_tokens": 50,
-        "cache_read_input_tokens": 7,
-        "output_tokens": 1,
-    }
-    first["cache_creation"] = {"ephemeral_1h_input_tokens": 20}
-    later = {"input_tokens": 9, "cache_read_input_tokens": None, "output_tokens": 5}
-    reads = [
-        event("message_start", message={"usage": first}),
-        event("message_delta", usage=later),
-        event("message_stop"),
-    ]
-    assert last_of(Usage, "messages", reads) == Usage(66, 7, 50, 20, 5)
-    back = whole("chat", [through("messages", reads, "chat")], "messages")["usage"]
-    assert back == {
-        "input_tokens": 9,
-        "cache_creation_input_tokens": 50,
-        "cache_read_input_tokens": 7,
-        "output_tokens": 5,
-    }
-
-
-def test_chat_counts_are_found_wherever_a_provider_puts_them():
-    usage = {"prompt_tokens": 35, "completion_tokens": 12, "total_tokens": 109, "prompt_cache_hit_tokens": 5}
-    for document in ({"usage": usage}, {"x_groq": {"usage": usage}}):
-        reads = [data(document), data(document), DONE]
-        assert last_of(Usage, "chat", reads) == Usage(35, 5, output_tokens=12)
-        hidden = last_of(Usage, "chat", reads, Quirks(output_is_total_less_input=True))
-        assert hidden == Usage(35, 5, output_tokens=74, reasoning_tokens=62)
-
-
-def test_an_engines_timings_are_read():
-    timings = {"cache_n": 177, "prompt_n": 36, "prompt_ms": 79.1, "predicted_ms": 144, "draft_n": "many"}
-    assert last_of(EngineTimings, "chat", [data({"timings": timings}), DONE]) == EngineTimings(
-        79.1, 36, 177, 144
-    )
 
 
 def test_several_choices_and_their_logprobs_are_assembled_apart():

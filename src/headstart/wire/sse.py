@@ -13,6 +13,7 @@ GAP = msgspec.Raw(b"\0")  # stands for a value to come; JSON never has this byte
 
 # A line's end and then an empty line. "\n\r" at the very end waits for the "\n" that belongs to it.
 _BLANK_LINE = re.compile(rb"\n\n|\n\r\n|\r\r\n?|\n\r(?=.)", re.DOTALL)
+_USUAL_BLANK_LINE = re.compile(rb"\n\n")  # much quicker to search for
 _LONGEST_BLANK_LINE = 3
 _BOM = b"\xef\xbb\xbf"
 _LF, _CR = b"\n\r"
@@ -40,7 +41,8 @@ class Framer:
         buffer, frames, start = self.unfinished, [], 0
         unsearched = max(len(buffer) - _LONGEST_BLANK_LINE, 0)
         buffer += data
-        for end in [blank.end() for blank in _BLANK_LINE.finditer(buffer, unsearched)]:
+        pattern = _BLANK_LINE if buffer.find(_CR, unsearched) >= 0 else _USUAL_BLANK_LINE
+        for end in [blank.end() for blank in pattern.finditer(buffer, unsearched)]:
             frames.append(bytes(buffer[start:end]))
             start = end
         del buffer[:start]

@@ -70,6 +70,10 @@ class Writer(ABC):
     @abstractmethod
     def end(self) -> bytes: ...
 
+    def wants_bare_signatures(self) -> bool:
+        """Whether reasoning that has a signature and no text is worth a block of its own."""
+        return True
+
     def write(self, batch: Batch) -> bytes:
         events: Iterable[Event] = batch.events
         if len(batch.events) == 1 and self.block == "text" and not (self._order or batch.final):
@@ -98,7 +102,8 @@ class Writer(ABC):
             case ToolCall():
                 return self._call(event)
             case Signature():
-                return self._say("reasoning", "") + self.sign(event) + self._close()
+                if self.block == "reasoning" or self.wants_bare_signatures():
+                    return self._say("reasoning", "") + self.sign(event) + self._close()
             case Citation():
                 return self._say("text", "") + self.cite(event)
             case Start():

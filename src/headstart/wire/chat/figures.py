@@ -11,9 +11,8 @@ from headstart.wire.quirks import Quirks
 
 def usage(reported: JsonObject, quirks: Quirks) -> Usage:
     prompt, output = count(reported, "prompt_tokens"), count(reported, "completion_tokens")
-    left_out = (
-        max(count(reported, "total_tokens") - prompt - output, 0) if quirks.output_is_total_less_input else 0
-    )
+    total = count(reported, "total_tokens") if quirks.output_is_total_less_input else 0
+    left_out = max(total - prompt - output, 0)
     cached = count(reported, "prompt_tokens_details", "cached_tokens")
     return Usage(
         input_tokens=prompt,

@@ -67,6 +67,10 @@ class MessagesWriter(Writer):
     def delta(self, text: str) -> bytes:
         return _encode(text).join(self._around_delta)
 
+    def wants_bare_signatures(self) -> bool:
+        """With neither tools nor thinking it has no use, and callers expect the text in `content[0]`."""
+        return bool(self.request.body.get("tools") or self.request.body.get("thinking"))
+
     def sign(self, signature: Signature) -> bytes:
         return self._delta({"type": "signature_delta", "signature": signatures.wrap(signature)})
 
