@@ -4,6 +4,7 @@ import asyncio
 import html
 import logging
 import time
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 # Seconds.
 REVIEW_EVERY = 5
+READ_TIMEOUT = 1
 POST_TIMEOUT = 10
 POST_FOR = 3600  # how long a webhook that is down is tried again
 
@@ -30,6 +32,7 @@ class Alerter:
     def __init__(self, config: Config, database: Database) -> None:
         self.config = config
         self._database = database
+        self._firing: list[Alert] = []
 
     async def review(self, now: float | None = None) -> None:
         now = now or time.time()
@@ -41,6 +44,13 @@ class Alerter:
                 await self._post_all(webhook, now)
         except DatabaseUnavailable as error:
             log.debug("budgets are not judged while the database is away: %s", error)
+
+    async def firing(self) -> list[Alert]:
+        """As last known, if the database does not answer: the other metrics matter most just then."""
+        with suppress(DatabaseUnavailable, TimeoutError):
+            async with asyncio.timeout(READ_TIMEOUT):
+                self._firing = await self._database.read(_firing)
+        return self._firing
 
     async def _post_all(self, webhook: str, now: float) -> None:
         from headstart.ledger.sql import alerts
@@ -56,6 +66,12 @@ def headline(alert: Alert) -> str:
     return (
         f"{'FIRING' if alert.firing else 'RESOLVED'}: {alert.objective} of route {alert.route} {alert.text}"
     )
+
+
+def _firing(connection: "Connection") -> list[Alert]:
+    from headstart.ledger.sql import alerts
+
+    return alerts.firing(connection)
 
 
 def _news(config: Config, now: float, connection: "Connection") -> list[Alert]:

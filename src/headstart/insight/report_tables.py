@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from headstart.insight.figures import Figures, Percentiles
@@ -12,19 +11,14 @@ from headstart.insight.objectives import Verdict
 from headstart.insight.report import Report
 from headstart.insight.units import NOTHING, dollars, duration, percent, speed
 
-_VERDICTS = {True: Text("held", "green"), False: Text("MISSED", "bold red"), None: Text("no calls", "dim")}
+_VERDICTS = {True: "held", False: "MISSED", None: "no calls"}
 
 
 def print_report(report: Report, window: str) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 200
-    for table in _tables(report, window):
-        if table.row_count:
-            console.print(table, "")
+    Console(soft_wrap=True).print(Text("\n\n").join(filter(None, _tables(report, window))))
 
 
-def _tables(report: Report, window: str) -> Iterator[Table]:
+def _tables(report: Report, window: str) -> Iterator[Text]:
     by = " / ".join(report.groups[0].key)
     groups: list[tuple[str, Figures]] = [
         (" / ".join(value or "(none)" for value in group.key.values()), group) for group in report.groups
@@ -76,16 +70,27 @@ def _tables(report: Report, window: str) -> Iterator[Table]:
     )
 
 
-def _table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str | Text]], note: str = "") -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.title, table.title_justify, table.title_style = title, "left", "bold"
-    table.caption, table.caption_justify = note, "left"
-    table.add_column(columns[0], overflow="fold")
-    for column in columns[1:]:
-        table.add_column(column, justify="right", no_wrap=True)
-    for name, *cells in rows:
-        table.add_row("".join(char if char.isprintable() else "\ufffd" for char in str(name)), *cells)
-    return table
+def _table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], note: str = "") -> Text:
+    """Laid out here, since rich's tables cut figures short on a narrow screen and take 2 ms a row."""
+    cells = [columns, *([_printable(name), *figures] for name, *figures in rows)]
+    if len(cells) == 1:
+        return Text()
+    first, *others = (max(map(cell_len, column)) for column in zip(*cells, strict=True))
+    heading, *lines = (
+        "  ".join([name + " " * (first - cell_len(name)), *map(str.rjust, figures, others)]).rstrip()
+        for name, *figures in cells
+    )
+    body = Text("\n".join(lines))
+    body.highlight_regex("(?m)held$", "green")
+    body.highlight_regex("(?m)MISSED$", "bold red")
+    return Text("\n").join(
+        filter(None, [Text(title, "bold"), Text(heading, "underline"), body, Text(note, "dim")])
+    )
+
+
+def _printable(name: str) -> str:
+    """Clients choose the names of models, and must not be able to send the terminal commands."""
+    return "".join(char if char.isprintable() else "\ufffd" for char in name)
 
 
 def _percentiles(each: Figures) -> Iterator[str]:
@@ -114,7 +119,7 @@ def _cost_notes(overall: Figures) -> str:
     return "\n".join(notes)
 
 
-def _verdict(each: Verdict) -> list[str | Text]:
+def _verdict(each: Verdict) -> list[str]:
     figures = [each.show(each.limit), each.show(each.observed), percent(each.misses, each.calls)]
     return [each.objective, *figures, f"{each.allowed:.0%}", _VERDICTS[each.held]]
 

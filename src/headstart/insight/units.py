@@ -7,6 +7,8 @@ def duration(ms: float | None) -> str:
     if ms is None:
         return NOTHING
     size = abs(ms)
+    if not size:
+        return "0ms"
     if size < 999.5:
         return f"{ms:.1f}ms" if size < 9.95 else f"{ms:.0f}ms"
     if size < 100_000:

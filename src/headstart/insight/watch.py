@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Sequence
 
 from headstart.config.schema import Config
@@ -11,7 +10,7 @@ from headstart.core.tasks import Tasks
 from headstart.insight.alerts import REVIEW_EVERY, Alerter
 from headstart.insight.metrics import Metrics, Series, WorkerFiles
 from headstart.insight.telemetry import Telemetry
-from headstart.ledger.database import DatabaseUnavailable
+from headstart.ledger.alert import Alert
 from headstart.ledger.ledger import Ledger
 
 PUBLISH_EVERY = 2  # seconds
@@ -44,17 +43,8 @@ class Watch:
         """Prometheus's text, for all the workers of this machine."""
         await self._ledger.settle()
         series = await self._workers.everyones() if self._workers else self._metrics.series()
-        return await asyncio.to_thread(self._exposition, series)
-
-    def _exposition(self, series: list[Series]) -> bytes:
-        from headstart.insight.prometheus import Scrape
-
-        ledger = self._ledger
-        try:
-            firing = [] if ledger.trouble else ledger.history.alerts(since=time.time())[0]
-        except DatabaseUnavailable:
-            firing = []  # the ledger reports the outage, and the other metrics matter most during one
-        return Scrape(series, firing, ledger.backlog.waiting, ledger.backlog.dropped).text()
+        firing, backlog = await self.alerter.firing(), self._ledger.backlog
+        return await asyncio.to_thread(_exposition, series, firing, backlog.waiting, backlog.dropped)
 
     def _observe(self, calls: Sequence[CallRecord]) -> None:
         self._metrics.observe(calls)
@@ -66,6 +56,12 @@ class Watch:
         self._unsubscribe()
         if self._telemetry:
             await self._telemetry.close()
+
+
+def _exposition(series: list[Series], firing: list[Alert], waiting: int, dropped: int) -> bytes:
+    from headstart.insight.prometheus import Scrape
+
+    return Scrape(series, firing, waiting, dropped).text()
 
 
 def watch(config: Config, ledger: Ledger, tasks: Tasks) -> Watch:

@@ -108,11 +108,15 @@ class Ledger:
                 await asyncio.sleep(RETRY_PAUSE)
 
     async def _keep_tidy(self) -> None:
+        failing = False
         while True:
             try:
                 await self.tidy()
+                failing = False
             except DatabaseUnavailable as error:
-                self._report(error)
+                if not failing:
+                    log.warning("the database cannot be written: %s", error)
+                failing = True
             await asyncio.sleep(TIDY_PAUSE)
 
     async def _settle(self) -> None:
@@ -145,15 +149,12 @@ class Ledger:
             try:
                 await self.backlog.save()
                 await self.store.save()
-                if self.trouble:
-                    await self.database.write(lambda _: None)
-                    log.warning("the database is back, and the records that waited are written")
-                    self.trouble = None
             except DatabaseUnavailable as error:
-                self._report(error)
-
-    def _report(self, error: DatabaseUnavailable) -> None:
-        if self.trouble is None:
-            log.error("records are kept in memory until the database is back: %s", error)
-        self.trouble = str(error)
-        self._to_save.set()
+                if self.trouble is None:
+                    log.error("records are kept in memory until the database is back: %s", error)
+                self.trouble = str(error)
+                self._to_save.set()
+            else:
+                if self.trouble:
+                    log.warning("the database is back, and the records that waited are written")
+                self.trouble = None

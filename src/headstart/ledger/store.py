@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # Seconds. A lookup is on a call's path; a whole space, or anything just after start-up, may take longer.
-LOOKUP_WAIT, REMOTE_LOOKUP_WAIT, LONG_WAIT = 0.5, 0.1, 5.0
+LOOKUP_WAIT, REMOTE_LOOKUP_WAIT, LONG_WAIT, LOCAL_SPACE_WAIT = 0.5, 0.1, 5.0, 60.0
 REST = 2.0  # how long a database that failed is left alone
 MAX_UNWRITTEN_BYTES = 32 << 20
 _TRIM_SLACK = 0.05  # trimming reads a whole index, so it frees this much of the bound in advance
@@ -65,7 +65,7 @@ class SqlStore:
             return entries.items(connection, space, now)
 
         unwritten = {key: entry for (where, key), entry in self._unwritten.items() if where == space}
-        stored = await self._read(read, LONG_WAIT) or {}
+        stored = await self._read(read, LONG_WAIT if self._database.url else LOCAL_SPACE_WAIT) or {}
         older = [(key, value) for key, value in stored.items() if key not in unwritten]
         return older + [(key, entry.value) for key, entry in unwritten.items() if entry.live(now)]
 
@@ -92,7 +92,8 @@ class SqlStore:
             return entries.delete(connection, space, key, time.time())
 
         try:
-            return await asyncio.wait_for(self._database.write(write), LONG_WAIT)
+            async with asyncio.timeout(LONG_WAIT):
+                return await self._database.write(write)
         except (DatabaseUnavailable, TimeoutError) as error:
             log.warning("stored entries of %r were not deleted: %r", space, error)
             return len(doomed)
@@ -140,8 +141,10 @@ class SqlStore:
         if not opened and not self._database.url:
             wait = max(wait, self._opening_until - now)  # what was cached before a restart is worth it
         try:
-            return await asyncio.wait_for(self._database.read(work), wait)
+            async with asyncio.timeout(wait):
+                return await self._database.read(work)
         except (DatabaseUnavailable, TimeoutError) as error:
-            log.warning("the store reads as empty for now: %s", str(error) or "the database is slow")
-            self._resting_until = time.monotonic() + (REST if opened or wait == LONG_WAIT else wait)
+            if opened:  # else it is still opening, or the ledger has said why it cannot
+                log.warning("the store reads as empty for now: %s", str(error) or "the database is slow")
+            self._resting_until = time.monotonic() + (REST if opened else REMOTE_LOOKUP_WAIT)
             return None

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
@@ -38,27 +39,29 @@ class RecordsUnavailable(CallError):
 class AdminApi:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
-        self._heavy = asyncio.Lock()  # one overview at a time, however many dashboards are open
+        # One thread of its own, so that neither many dashboards nor a hung database can take the loop's.
+        self._thread = ThreadPoolExecutor(1, "admin")
 
     async def calls(self, request: web.Request) -> web.StreamResponse:
         left = _whole_number(request, "limit", default=100, within=range(1 << 63))
         read = partial(self._gateway.ledger.history.calls, route=request.query.get("route"))
         await self._catch_up()
-        calls = await _in_thread(partial(read, limit=min(left, CALLS_AT_ONCE)))
+        calls = await self._read(partial(read, limit=min(left, CALLS_AT_ONCE)))
         response = web.StreamResponse(headers=_HEADERS)
         await response.prepare(request)
         await response.write(b'{"calls":' + msgspec.json.encode(calls)[:-1])
-        while len(calls) == CALLS_AT_ONCE and (left := left - len(calls)):
-            # The headers have gone, so a failure here can only cut the answer.
-            calls = await asyncio.to_thread(read, limit=min(left, CALLS_AT_ONCE), before=calls[-1])
-            if calls:
-                await response.write(b"," + msgspec.json.encode(calls)[1:-1])
+        try:
+            while len(calls) == CALLS_AT_ONCE and (left := left - len(calls)):
+                if calls := await self._read(partial(read, limit=min(left, CALLS_AT_ONCE), before=calls[-1])):
+                    await response.write(b"," + msgspec.json.encode(calls)[1:-1])
+        except RecordsUnavailable as error:
+            raise ConnectionAbortedError(error.message) from error  # the status has gone: cut the answer
         await response.write_eof(b"]}")
         return response
 
     async def call(self, request: web.Request) -> web.Response:
         await self._catch_up()
-        call = await _in_thread(partial(self._gateway.ledger.history.call, request.match_info["id"]))
+        call = await self._read(partial(self._gateway.ledger.history.call, request.match_info["id"]))
         if call is None:
             raise NotFound("no call has this id: it may still be running, or be past server.retention")
         return web.Response(body=msgspec.json.encode(call), headers=_HEADERS)
@@ -77,22 +80,21 @@ class AdminApi:
             return msgspec.json.encode({**msgspec.structs.asdict(view), "trouble": ledger.trouble})
 
         await self._catch_up()
-        async with self._heavy:
-            return web.Response(body=await _in_thread(work), headers=_HEADERS)
+        return web.Response(body=await self._read(work), headers=_HEADERS)
 
     async def _catch_up(self) -> None:
         """So that a call which has just ended is there to be read."""
         if self._gateway.config.server.workers > 1:
             await asyncio.sleep(1.5 * BATCH_PAUSE)  # another worker may have served it
         with suppress(TimeoutError):  # what is written already is still worth showing
-            await asyncio.wait_for(self._gateway.ledger.flush(), FLUSH_WAIT)
+            async with asyncio.timeout(FLUSH_WAIT):
+                await self._gateway.ledger.flush()
 
-
-async def _in_thread(read: Callable[[], T]) -> T:
-    try:
-        return await asyncio.to_thread(read)
-    except DatabaseUnavailable as error:
-        raise RecordsUnavailable(f"the records cannot be read just now: {error}") from error
+    async def _read(self, read: Callable[[], T]) -> T:
+        try:
+            return await asyncio.wrap_future(self._thread.submit(read))
+        except DatabaseUnavailable as error:
+            raise RecordsUnavailable(f"the records cannot be read just now: {error}") from error
 
 
 def _whole_number(request: web.Request, name: str, *, default: int, within: range) -> int:

@@ -1,0 +1,102 @@
+import asyncio
+import random
+import time
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from headstart.config.budget import Budget
+from headstart.config.load import parse_config
+from headstart.config.schema import Route
+from headstart.insight import burn
+from headstart.insight.alerts import Alerter
+from headstart.ledger.rollup import roll_up
+from tests.ledger.records import attempt, call, write
+
+ROUTE = '[routes."<!here>"]\ntargets = ["box/m"]\nbudget = { ttft_p95 = "1s" }'
+
+
+def story(minutes, budget=None, calls_a_minute=20):
+    """When alerts fire and resolve, given the share of slow calls in each minute."""
+    budget, dice = budget or Budget(ttft_p95=1), random.Random(0)
+    rollups, firing, told = [], set(), []
+    for minute, share in enumerate(minutes):
+        slow = [dice.random() < share for _ in range(calls_a_minute)]
+        calls = [
+            call(
+                attempt(tokens_per_second=5 if each else 50), time=60 * minute, ttft_ms=3000 if each else 200
+            )
+            for each in slow
+        ]
+        rollups += roll_up(calls, {"support": Route(targets=("box/m",), budget=budget)})
+        for alert in burn.changes("support", budget, rollups, firing, 60 * minute + 59, min_calls=20):
+            firing ^= {alert.objective}
+            told.append((minute, alert.firing))
+    return told
+
+
+def test_an_outage_fires_within_minutes_and_resolves_once():
+    (fired, first), (resolved, second) = story([0.01] * 60 + [1] * 10 + [0.01] * 60)
+    assert (first, second) == (True, False)
+    assert 60 <= fired <= 63 and 70 < resolved <= 101
+
+
+def test_a_slow_burn_fires_once():
+    assert [firing for _, firing in story([0.01] * 20 + [0.16] * 100)] == [True]
+
+
+def test_a_route_within_budget_and_a_brief_blip_stay_quiet():
+    assert story([0.03] * 90 + [1] + [0.03] * 20) == []
+
+
+def test_too_few_calls_fire_nothing():
+    assert story([1] * 19, calls_a_minute=1) == []
+    assert story([1] * 20, calls_a_minute=1) == [(19, True)]
+
+
+def test_a_medians_objective_can_fire_too():
+    assert story([0.4] * 30, Budget(tps_p50=15), calls_a_minute=50) == []
+    assert story([0.95] * 30, Budget(tps_p50=15), calls_a_minute=50) == [(0, True)]
+
+
+@pytest.fixture
+async def webhook():
+    async def receive(request):
+        if server.refusals:
+            return web.Response(status=server.refusals.pop())
+        server.messages.append(await request.json())
+        return web.Response(text="ok")
+
+    app = web.Application()
+    app.router.add_post("/secret", receive)
+    async with TestServer(app) as server:
+        server.messages, server.refusals = [], []
+        yield server
+
+
+async def test_a_webhook_hears_once_through_its_own_outage_and_a_restart(ledgers, webhook, caplog):
+    ledger = await ledgers(ROUTE)
+    config = parse_config(f'alerts.webhook = "{webhook.make_url("/secret")}"\n{ROUTE}')
+    webhook.refusals = [503]
+    await write(ledger, [call(route="<!here>", ttft_ms=3000) for _ in range(30)])
+    for _ in range(3):
+        await Alerter(config, ledger.database).review()
+    [fired] = webhook.messages
+    assert fired["text"].startswith("FIRING: ttft_p95 of route &lt;!here&gt; is over budget: 30 of 30 calls")
+
+    await write(ledger, [call(route="<!here>", ago=-3600) for _ in range(30)])
+    for _ in range(2):
+        await Alerter(config, ledger.database).review(time.time() + 3600)
+    assert [message["status"] for message in webhook.messages] == ["firing", "resolved"]
+    ours = "".join(each.getMessage() for each in caplog.records if each.name.startswith("headstart"))
+    assert (ours.count("FIRING"), ours.count("RESOLVED"), ours.count("secret")) == (1, 1, 0)
+
+
+async def test_two_workers_raise_one_alert_which_goes_with_its_budget(ledgers):
+    workers = [await ledgers(ROUTE), await ledgers(ROUTE)]
+    await write(workers[0], [call(route="<!here>", ttft_ms=3000) for _ in range(30)])
+    await asyncio.gather(*(Alerter(parse_config(ROUTE), each.database).review() for each in workers))
+    assert [len(each) for each in workers[0].history.alerts(since=0)] == [1, 1]
+    await Alerter(parse_config(""), workers[1].database).review()
+    assert [len(each) for each in workers[0].history.alerts(since=0)] == [0, 2]

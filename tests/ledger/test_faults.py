@@ -1,0 +1,126 @@
+"""A killed gateway, a full disk, and a database that goes away."""
+
+import asyncio
+import json
+import resource
+import sqlite3
+import time
+import urllib.request
+from contextlib import closing
+
+import pytest
+
+from headstart.config.load import load_config
+from headstart.ledger.backlog import Backlog
+from headstart.ledger.history import open_history
+from headstart.ledger.page import make_page
+from headstart.ledger.summary import merged
+from tests.ledger.records import call, rolled_up, write
+from tests.support.gateway import ask
+from tests.support.waiting import eventually, wait_until
+
+
+def send(gw):
+    body, headers = json.dumps(ask("sim/m")).encode(), {"content-type": "application/json"}
+    with urllib.request.urlopen(
+        urllib.request.Request(f"{gw.url}/v1/chat/completions", body, headers)
+    ) as reply:
+        return reply.headers["x-headstart-call"]
+
+
+def recorded(gw):
+    """Straight from the disk: asking the gateway would make it write."""
+    with open_history(load_config(gw.config)) as history:
+        return [each.id for each in history.calls(limit=100_000)], merged(
+            [r.summary for r in history.rollups()]
+        )
+
+
+def test_kill_9_loses_at_most_the_last_second_and_corrupts_nothing(serve, simulated_in_thread):
+    gw = serve(simulated_in_thread().toml("sim"))
+    send(gw)
+    gw.calls()
+    until, answered = time.monotonic() + 1.7, {}
+    while time.monotonic() < until:
+        answered[send(gw)] = time.monotonic()
+    gw.process.kill()
+    gw.process.wait()
+    ids, summary = recorded(gw)
+    due = {name for name, when in answered.items() if when < until - 1}
+    assert due and due <= set(ids)
+    assert summary.calls == len(ids)
+    with closing(sqlite3.connect(gw.config.parent / "data/headstart.db")) as database:
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux, to limit another process's files")
+def test_a_full_disk_stops_no_call_and_loses_no_record(serve, simulated_in_thread):
+    gw = serve(simulated_in_thread().toml("sim"))
+    sent = [send(gw)]
+    gw.calls()
+    # From now on the database cannot write a page; the log, which is shorter than that, still can.
+    usual = resource.prlimit(gw.process.pid, resource.RLIMIT_FSIZE, (8000, resource.RLIM_INFINITY))
+    sent += [send(gw) for _ in range(20)]
+    wait_until(lambda: "records are kept in memory" in gw.log.read_text())
+    sent += [send(gw) for _ in range(20)]
+    assert len(gw.calls()) == 1
+    resource.prlimit(gw.process.pid, resource.RLIMIT_FSIZE, usual)
+    wait_until(lambda: "the records that waited are written" in gw.log.read_text())
+    ids, summary = recorded(gw)
+    assert (sorted(ids), summary.calls) == (sorted(sent), 41)
+
+
+async def test_a_file_that_is_no_database_stops_no_call(gateway, simulated, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/headstart.db").write_text("Not a database. " * 1000)
+    gw = await gateway((await simulated()).toml("sim"))
+    assert (await gw.chat(ask("sim/m"))).status == 200
+    refusal = await gw.http.get("/api/calls")
+    assert refusal.status == 503 and "not a database" in await refusal.text()
+    assert "headstart_records_waiting 1.0" in await (await gw.http.get("/metrics")).text()
+
+
+async def test_a_page_whose_commit_went_unconfirmed_counts_once(ledgers):
+    ledger = await ledgers()
+    page = make_page([call() for _ in range(100)], {})
+    for _ in range(2):
+        ledger.backlog.add(page)
+        await ledger.flush()
+    assert len(ledger.history.calls(limit=1000)) == rolled_up(ledger).calls == 100
+
+
+async def test_the_backlog_is_bounded_and_says_what_it_dropped(ledgers):
+    ledger = await ledgers()
+    pages = [make_page([call(), call()], {}) for _ in range(5)]
+    backlog = Backlog(ledger.database, max_bytes=sum(page.size for page in pages[:3]))
+    for page in pages:
+        backlog.add(page)
+    assert (backlog.waiting, backlog.dropped) == (6, 4)
+    await backlog.save()
+    assert (backlog.waiting, rolled_up(ledger).calls) == (0, 6)
+
+
+async def test_machines_share_postgres_and_catch_up_after_it_was_down(ledgers, postgres_server):
+    machines = [await ledgers(f'server.database_url = "{postgres_server.url}"') for _ in range(3)]
+
+    async def work(ledger):
+        await write(ledger, [call(ago=ago, route="a\0b") for ago in (0, 0, 86400)])
+
+    await asyncio.gather(*map(work, machines))
+    first, heard = machines[0], []
+    first.subscribe(heard.extend)
+    await asyncio.to_thread(postgres_server.stop)
+    first.store.bound("space", 1000)
+    first.store.put("space", "key", b"value")
+    await asyncio.gather(*map(work, machines))
+    assert (first.backlog.waiting, len(heard)) == (3, 3)
+    assert await first.store.get("space", "other") is None
+
+    await asyncio.to_thread(postgres_server.start)
+    await eventually(lambda: not any(ledger.trouble for ledger in machines))
+    first.backlog.add(page := make_page([call(), call()], {}))
+    first.backlog.add(page)
+    await asyncio.gather(first.flush(), *(ledger.tidy() for ledger in machines))
+    assert len(first.history.calls(limit=100)) == rolled_up(first).calls == 20
+    assert await machines[1].store.items("space") == [("key", b"value")]
+    assert first.history.alerts(since=0) == ([], [])
