@@ -126,7 +126,11 @@ class Gateway:
     async def _take_up(self, config: Config, engines: Engines) -> None:
         self._check_slots(config)
         local = {
-            n: ModelConfig(window=engines.window(n), max_concurrency=engines.max_concurrency(n))
+            n: ModelConfig(
+                window=engines.window(n),
+                max_concurrency=engines.max_concurrency(n),
+                abilities=engines.abilities(n),
+            )
             for n in engines.names
         }
         registry = Registry(config, self._environ, local)
