@@ -1,4 +1,6 @@
-"""One tool-calling turn of a real client, against a simulated provider: `python -m tests.clients.turn CLIENT API DIR`.
+"""One tool-calling turn of a real client, against a simulated provider.
+
+    python -m tests.clients.turn CLIENT API FOLDER
 
 It is run in a network namespace of its own, so that a client can reach the gateway and nothing else.
 """
@@ -19,7 +21,7 @@ from headstart.server.app import listening
 from headstart.server.sockets import bind, url_of
 from tests.support.gateway import write_config
 
-INSTALLED = Path(os.environ.get("HEADSTART_CLIENTS", ".clients")).absolute()
+INSTALLED = Path(os.environ.get("HEADSTART_CLIENTS", ".venv/clients")).absolute()
 CODEX, CLAUDE = INSTALLED / "node_modules/.bin/codex", INSTALLED / "node_modules/.bin/claude"
 PYTHON = INSTALLED / "agents/bin/python"
 PROMPT, NOTE = "Read note.txt", "note-4817"
@@ -76,7 +78,7 @@ CLIENTS = {
         [CODEX, "exec", "--skip-git-repo-check", "-m", "support", PROMPT],
         ToolUse("exec_command", {"cmd": "cat note.txt", "login": False}),
     ),
-    # With its default model, Codex offers a custom tool with a grammar, in a namespace, in `additional_tools`.
+    # Here Codex offers a custom tool with a grammar, in a namespace, in `additional_tools`.
     "codex-default-model": (
         [CODEX, "exec", "--skip-git-repo-check", PROMPT],
         ToolUse("exec", {"input": 'text(await tools.exec_command({cmd: "cat note.txt", login: false}))'}),

@@ -1,15 +1,15 @@
-"""What a provider would refuse: by the official SDKs' parameter types, and by the rules they cannot express."""
+"""What a provider would refuse: by the SDKs' parameter types, and by rules they cannot express."""
 
 import functools
 import re
 import types
 from collections import abc
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin
 
 from anthropic.types.message_create_params import MessageCreateParamsBase
 from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
-from typing_extensions import NotRequired, Required, get_type_hints, is_typeddict
+from typing_extensions import get_type_hints, is_typeddict
 
 PARAMS = {
     "chat": CompletionCreateParamsBase,

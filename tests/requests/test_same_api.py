@@ -13,7 +13,7 @@ from tests.support.calls import make_request, make_target
 @pytest.mark.parametrize("verbatim", [True, False])
 @pytest.mark.parametrize("api", APIS)
 def test_only_the_model_changes(api, verbatim):
-    raw = rb'{"new":{"a": 1.50,"b":1e3},"model":"route","messages":[ {"role":"user","content":"\u00e9"} ],"x":null}'
+    raw = rb'{"new":[1.50, 1e3],"model":"route","messages":[ {"role":"user","content":"\u00e9"} ],"x":null}'
     request = make_request(json.loads(raw), api, raw=raw)
     assert outgoing(request, api, verbatim=verbatim).body == raw.replace(b"route", b"model")
 
@@ -30,7 +30,8 @@ def test_a_chat_stream_asks_for_usage_where_the_provider_takes_that():
 
 
 def test_unknown_headers_survive_and_private_ones_do_not():
-    private = "Authorization x-api-key api-key cookie host content-length content-encoding origin x-headstart-session"
+    private = "Authorization x-api-key api-key cookie host content-length content-encoding origin"
+    private += " x-headstart-session referer"
     private += " openai-organization openai-project accept-encoding x-forwarded-for proxy-authorization x-hop"
     headers = dict.fromkeys(private.split(), "secret") | {
         "connection": "X-Hop",
@@ -193,6 +194,6 @@ def test_ids_and_citations_of_the_gateways_making_do_not_reach_a_provider():
     ]
     assert sent(ask("responses", *items), "responses")["input"] == [user(), {"id": "msg_1"}]
     cited = {"type": "text", "text": "Hi", "citations": [{"encrypted_index": ""}]}
-    assert "citations" not in str(
+    assert "encrypted_index" not in str(
         sent(ask("messages", {"role": "assistant", "content": [cited]}), "messages")
     )

@@ -1,5 +1,7 @@
 """Which targets a request may go to."""
 
+import asyncio
+
 import pytest
 
 from headstart.core.errors import Unsupported
@@ -107,7 +109,8 @@ async def test_a_tool_loop_with_signed_reasoning_stays_with_the_target_that_bega
     assert await suitable(services, request, TWO_OF_EACH) == [f"{origin}2/model"]
     assert len(request.call.record.passed_over) == 5
 
-    others = [target for target in TWO_OF_EACH if target.name != f"{origin}2/model"]
+    assert await suitable(services, ask(client, *loop), TWO_OF_EACH[:3]) == [f"{origin}1/model"]
+    others = [target for target in TWO_OF_EACH if origin not in target.provider.apis]
     with pytest.raises(Unsupported, match=f"signed reasoning.*{origin}2/model.*remove the reasoning"):
         await suitable(services, ask(client, *loop), others)
     ended = ask(client, *loop, {"role": "assistant", "content": "Sunny."}, user())
@@ -124,6 +127,8 @@ async def test_a_stored_response_is_continued_where_it_is_stored(services):
     assert await suitable(services, request, TWO_OF_EACH) == ["responses1/model"]
     await answered(services, ask("responses"), "responses2/model", Start("resp_1", "model"))
     assert await suitable(services, request, TWO_OF_EACH) == ["responses2/model"]
+    with pytest.raises(Unsupported, match="ties this conversation to responses2/model"):
+        await suitable(services, request, TWO_OF_EACH[:3])
     assert all("resp_1" not in key for _, key in services.store.entries)
 
 
@@ -136,3 +141,10 @@ async def test_a_response_that_no_target_holds_cannot_be_continued(services, pre
 def test_an_answer_that_can_tie_nothing_is_not_watched(services):
     answer = object()
     assert Screen(services).watch(ask("chat"), ONE_OF_EACH[0], answer) is answer
+
+
+async def test_a_very_long_history_is_screened_while_other_work_goes_on(services):
+    screening = asyncio.create_task(suitable(services, ask("chat", *[user()] * 20_000), ONE_OF_EACH))
+    await asyncio.sleep(0)
+    assert not screening.done()
+    assert len(await screening) == 3

@@ -1,5 +1,6 @@
 """Which of a route's targets can honour a request."""
 
+import asyncio
 from collections.abc import Sequence
 
 from headstart.core.errors import Unsupported
@@ -13,6 +14,8 @@ from headstart.wire.requests import fit
 from headstart.wire.ties import Tie, tie_of
 from headstart.wire.tools import may_have_side_effects
 
+_MOST_BYTES_INLINE = 1 << 19  # translating more could hold up other calls' tokens
+
 
 class Screen:
     def __init__(self, services: Services) -> None:
@@ -24,7 +27,10 @@ class Screen:
             return targets
         if tie := tie_of(request):
             targets = _keep_to_owner(request, targets, tie, await self._owners.of(tie.key))
-        targets = _best_able(request, targets)
+        if len(request.raw or b"") > _MOST_BYTES_INLINE:
+            targets = await asyncio.to_thread(_best_able, request, targets)
+        else:
+            targets = _best_able(request, targets)
         if may_have_side_effects(request) and any(t.api_for(request.api) == request.api for t in targets):
             request.call.raceable = False
         return targets
@@ -50,14 +56,14 @@ def _keep_to_owner(
         raise Unsupported(
             f"{tie.feature} names a translated or cached answer, which no provider holds: {tie.mend}"
         )
-    kept = [target for target in targets if target.api_for(request.api) == tie.api]
-    if owner:
-        same_provider = [target for target in kept if target.provider.name == owner.partition("/")[0]]
-        kept = [target for target in kept if target.name == owner] or same_provider
-    elif tie.stored:
-        kept = [target for target in kept if target.provider is kept[0].provider]
-    if not tie.binding and not (owner and kept):
+    able = [target for target in targets if target.api_for(request.api) == tie.api]
+    provider = owner.partition("/")[0] if owner else able[0].provider.name if able and tie.stored else None
+    kept = [target for target in able if target.name == owner]
+    kept = kept or [target for target in able if target.provider.name == provider]
+    if not kept and not tie.binding:
         return targets
+    if not kept and not tie.stored:
+        kept = able  # a signature is often good at its vendor's other hosts
     home = owner or f"a provider of the {tie.api.title()} API"
     reason = f"{tie.feature} ties this conversation to {home}"
     request.call.record.passed_over |= {target.name: reason for target in targets if target not in kept}

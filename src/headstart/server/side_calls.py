@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from aiohttp import web
 
+from headstart.access.limits import Reach
 from headstart.config.routing import Timeouts
 from headstart.core.errors import CallError, Forbidden
 from headstart.core.handler import collect
@@ -39,9 +40,11 @@ async def _embeddings(gateway: Gateway, http: web.Request) -> web.Response:
     request = await _read(gateway, http, "chat", lambda body: model_of({"model": LOCAL, **body}))
     record = request.call.record
     record.api, record.stream = "embeddings", False
-    handler = functools.partial(embed, _upstreams(gateway, record.route), gateway.services.embedder)
+    upstreams = _upstreams(gateway, record.route)
+    handler = functools.partial(embed, upstreams, gateway.services.embedder)
+    reach = Reach([upstream.target for upstream in upstreams], attempts=1)
     try:
-        [answer] = await collect(functools.partial(gateway.pipeline.through, handler), request)
+        [answer] = await collect(functools.partial(gateway.pipeline.through, handler, reach=reach), request)
     except CallError as error:
         return error_response("chat", error, request.call)
     headers = call_headers(request.call, answer.headers)

@@ -24,7 +24,7 @@ def check_abilities(request: Request, abilities: frozenset[Ability]) -> None:
 
 def room_for_output(request: Request, window: int) -> int:
     """Roughly the tokens left after the prompt. Only a prompt that cannot possibly fit is refused."""
-    if request.raw and (size := len(request.raw)) < window // 2:
+    if request.raw and (size := len(request.raw)) < window:
         return window - size // BYTES_PER_TOKEN  # so far inside that it is not worth reading
     prompt, tokens = outline(request), rough_tokens(request)
     # Signatures are long, and are not tokens.

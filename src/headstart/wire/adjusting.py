@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from headstart.config.providers import Ability
 from headstart.core.errors import Unsupported
 from headstart.core.types import JsonObject
+from headstart.wire.documents import objects
 from headstart.wire.draft import Draft
 from headstart.wire.effort import COMMON_LEVELS, nearest_level
 
@@ -61,6 +62,17 @@ def fitted_effort(draft: Draft, effort: object, name: str) -> object:
     if fitted is None:
         draft.dropped.append(name)
     return fitted
+
+
+def nested(draft: Draft, key: str) -> list[JsonObject]:
+    """The objects in each message's list at `key`: a quick look at whether a history needs revising."""
+    return [
+        item
+        for message in objects(draft.body, "messages")
+        if type(items := message.get(key)) is list
+        for item in items
+        if type(item) is dict
+    ]
 
 
 def revised(items: list[Any], revise: Revision) -> list[Any]:

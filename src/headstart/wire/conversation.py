@@ -96,6 +96,7 @@ class Conversation(Struct, kw_only=True):
     others: JsonObject = {}  # parameters outside this model; an encoder takes those that its target knows
     dropped: list[str] = []  # harmless things that only the client's own API can say
     missed: list[str] = []  # the same, but worth choosing a target of that API for
+    results_at: int = 0  # the place in `messages` just after the assistant's latest turn
 
     def add(self, role: Role, parts: Sequence[Part]) -> None:
         """Keep each of the assistant's turns in one message, with all its tools' results straight after."""
@@ -107,16 +108,14 @@ class Conversation(Struct, kw_only=True):
             self.messages[-1].parts += rest
         elif rest:
             self.messages.append(Message(role, rest))
+            if role == "assistant":
+                self.results_at = len(self.messages)
 
     def _add_results(self, results: list[Part]) -> None:
-        for at in reversed(range(len(self.messages))):
-            if self.messages[at].role == "tool":
-                self.messages[at].parts += results
-                return
-            if self.messages[at].role == "assistant":
-                self.messages.insert(at + 1, Message("tool", results))
-                return
-        self.messages.append(Message("tool", results))
+        at = self.results_at
+        if at == len(self.messages) or self.messages[at].role != "tool":
+            self.messages.insert(at, Message("tool", []))
+        self.messages[at].parts += results
 
 
 def joined(parts: Sequence[Part], between: str = "\n\n") -> str:

@@ -2,7 +2,6 @@
 
 import mimetypes
 import re
-from collections.abc import Iterable
 
 from headstart.core.errors import BadRequest, Unsupported
 from headstart.core.request import Request
@@ -80,7 +79,7 @@ def read_file(file: Node) -> Document:
     return Document(data, name)
 
 
-def read_openai_choice(body: Node, conversation: Conversation) -> None:
+def read_openai_choice(request: Request, body: Node, conversation: Conversation) -> None:
     """`tool_choice` in either of OpenAI's APIs; Chat nests the details under their type's name."""
     conversation.parallel_tools = body.get("parallel_tool_calls", bool)
     if isinstance(written := body.raw("tool_choice"), str):
@@ -90,9 +89,9 @@ def read_openai_choice(body: Node, conversation: Conversation) -> None:
         if choice.need("type", str) == "allowed_tools":
             allowed = _details(choice)
             conversation.tool_choice = _mode(allowed, "mode", allowed.need("mode", str))
-            names = {_chosen_name(tool, conversation.tools) for tool in allowed.children("tools")}
+            names = {_chosen_name(tool, request) for tool in allowed.children("tools")}
             conversation.tools = [tool for tool in conversation.tools if tool.name in names]
-        elif name := _chosen_name(choice, conversation.tools):
+        elif name := _chosen_name(choice, request):
             conversation.tool_choice = ToolChoice("required", name)
         else:
             raise Unsupported(
@@ -115,13 +114,13 @@ def _details(node: Node) -> Node:
     return node.child(kind) if kind in node.value else node
 
 
-def _chosen_name(choice: Node, offered: Iterable[Tool]) -> str | None:
+def _chosen_name(choice: Node, request: Request) -> str | None:
     if choice.need("type", str) not in ("function", "custom"):
         return None
     details = _details(choice)
-    name = tools.function_name(details.need("name", str), details.get("namespace", str))
-    names = [tool.name for tool in offered]
-    return name if name in names else next((full for full in names if full.endswith(f"__{name}")), name)
+    named = tools.Origin(details.need("name", str), details.get("namespace", str))
+    origin = named if named.namespace else tools.tool_origins(request).get(named.name, named)
+    return tools.function_name(origin.name, origin.namespace)
 
 
 def read_tools(request: Request, body: Node, conversation: Conversation) -> None:

@@ -46,6 +46,7 @@ _UNWRAP = {
     "messages": messages_adjust.drop_wrapped_reasoning,
 }
 _LEAST_ROOM = 1024  # for output; the prompt's size is too rough a figure to lower a limit below this
+_MOST_LISTED, _LONGEST_LISTED = 50, 100  # the names are the client's, and go into the record
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -79,7 +80,7 @@ def encode(
         options = draft.body.get("stream_options") or {}
         if isinstance(options, dict) and not options.get("include_usage"):
             body["stream_options"] = {**options, "include_usage": True}
-    dropped = list(dict.fromkeys(draft.dropped))
+    dropped = [name[:_LONGEST_LISTED] for name in dict.fromkeys(draft.dropped)][:_MOST_LISTED]
     return Outgoing(msgspec.json.encode(body), upstream_headers(request, target_api), dropped)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict, deque
+from typing import Any
 
 from headstart.wire.quirks import ToolIds
 
@@ -12,6 +13,11 @@ _ALLOWED = {
     "plain": re.compile(r"[a-zA-Z0-9_-]+"),
     "nine": re.compile(r"[a-zA-Z0-9]{9}"),
 }
+
+
+def are_acceptable(ids: list[Any], rule: ToolIds) -> bool:
+    allowed = _ALLOWED[rule].fullmatch
+    return all(type(call) is str and allowed(call) for call in ids) and len(set(ids)) == len(ids)
 
 
 class IdMender:

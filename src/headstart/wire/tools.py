@@ -19,6 +19,7 @@ CUSTOM_PARAMETER = "input"
 
 _DEFAULT_NAMESPACE = "functions"
 _LONGEST_NAME = 64
+_CLIENTS_OWN = (None, "function", "custom", "namespace")
 _ITEMS_WITH_TOOLS = ("additional_tools", "tool_search_output")
 _BUILT_IN_FOR_CLIENTS = (
     "computer",
@@ -63,11 +64,7 @@ def tool_origins(request: Request) -> Mapping[str, Origin]:
 
 def offered_tools(request: Request) -> Iterator[tuple[Origin | None, JsonObject]]:
     """Each definition, wherever the request holds it. A tool that the provider runs has no origin."""
-    groups = [request.body.get("tools")]
-    if request.api == "responses":
-        items = objects(request.body, "input")
-        groups += [item.get("tools") for item in items if item.get("type") in _ITEMS_WITH_TOOLS]
-    for tool in (tool for group in groups for tool in objects(group)):
+    for tool in _definitions(request):
         if tool.get("type") == "namespace":
             for member in objects(tool, "tools"):
                 yield _identified(request, member, str(tool.get("name")))
@@ -87,12 +84,8 @@ def may_have_side_effects(request: Request) -> bool:
     body = request.body
     if body.get("mcp_servers") or body.get("conversation") or body.get("background") or body.get("prompt"):
         return True
-    if "tools" not in body and request.api != "responses":
-        return False
-    return any(
-        not (origin or runs_on_client(tool) or str(tool.get("type")).startswith(_ONLY_READ))
-        for origin, tool in offered_tools(request)
-    )
+    hosted = [tool for tool in _definitions(request) if tool.get("type") not in _CLIENTS_OWN]
+    return not all(runs_on_client(tool) or str(tool["type"]).startswith(_ONLY_READ) for tool in hosted)
 
 
 def custom_schema() -> JsonObject:
@@ -119,6 +112,15 @@ def custom_input(arguments: str) -> str:
         only_value = next(iter(parsed.values())) if len(parsed) == 1 else None
         parsed = parsed.get(CUSTOM_PARAMETER, only_value)
     return parsed if isinstance(parsed, str) else arguments
+
+
+def _definitions(request: Request) -> list[JsonObject]:
+    tools = objects(request.body, "tools")
+    if request.api == "responses":
+        for item in objects(request.body, "input"):
+            if item.get("type") in _ITEMS_WITH_TOOLS:
+                tools += objects(item, "tools")
+    return tools
 
 
 def _identified(

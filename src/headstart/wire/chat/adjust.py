@@ -7,7 +7,7 @@ from headstart.wire.documents import objects, string
 from headstart.wire.draft import Draft
 from headstart.wire.encoding import FOREIGN_REASONING
 from headstart.wire.signatures import unwrap
-from headstart.wire.tool_ids import IdMender
+from headstart.wire.tool_ids import IdMender, are_acceptable
 
 _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -45,7 +45,7 @@ def drop_wrapped_reasoning(draft: Draft) -> None:
         draft.dropped.append(FOREIGN_REASONING)
         return {key: value for key, value in message.items() if not key.startswith("reasoning")}
 
-    if any("reasoning_details" in message for message in objects(draft.body, "messages")):
+    if adjusting.nested(draft, "reasoning_details"):
         adjusting.revise(draft, "messages", cleaned)
 
 
@@ -74,8 +74,7 @@ def _fit_messages(draft: Draft) -> None:
     if quirks.strict_messages or quirks.reasoning_field or quirks.signs_tool_calls:
         adjusting.revise(draft, "messages", lambda message: _in_dialect(message, draft))
     if quirks.tool_ids != "any":
-        ids = IdMender(quirks.tool_ids)
-        adjusting.revise(draft, "messages", lambda message: _with_ids(message, ids))
+        _mend_ids(draft)
     if quirks.reply_after_tools:
         _reply_after_tools(draft)
 
@@ -115,6 +114,13 @@ def _in_dialect(message: JsonObject, draft: Draft) -> JsonObject:
     if quirks.signs_tool_calls and calls and not calls[0].get("extra_content"):
         fitted["tool_calls"] = [{**calls[0], "extra_content": _NO_SIGNATURE}, *calls[1:]]
     return fitted
+
+
+def _mend_ids(draft: Draft) -> None:
+    rule, calls = draft.quirks.tool_ids, adjusting.nested(draft, "tool_calls")
+    if not are_acceptable([call.get("id") for call in calls], rule):
+        ids = IdMender(rule)
+        adjusting.revise(draft, "messages", lambda message: _with_ids(message, ids))
 
 
 def _with_ids(message: JsonObject, ids: IdMender) -> JsonObject:

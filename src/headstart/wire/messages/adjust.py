@@ -11,7 +11,7 @@ from headstart.wire.effort import LEAST_BUDGET, budget_of, effort_of
 from headstart.wire.encoding import FOREIGN_REASONING
 from headstart.wire.signatures import unwrap
 from headstart.wire.ties import open_loop
-from headstart.wire.tool_ids import IdMender
+from headstart.wire.tool_ids import IdMender, are_acceptable
 
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")
 
@@ -20,11 +20,10 @@ def adjust(draft: Draft, ceiling: int | None) -> None:
     body, as_sent = draft.body, draft.body.get("messages")
     if ceiling:
         adjusting.lower(draft, "max_tokens", ceiling)
-    if isinstance(as_sent, list) and as_sent:
-        ids = IdMender("plain")
-        _revise_blocks(draft, lambda block: _mended(block, ids, draft))
-        if not draft.quirks.prefill and _prefills(draft):
-            raise Unsupported("it takes no assistant prefill: end the messages with the user's")
+    if blocks := adjusting.nested(draft, "content"):
+        _fit_history(draft, blocks)
+    if not draft.quirks.prefill and _prefills(draft):
+        raise Unsupported("it takes no assistant prefill: end the messages with the user's")
     if "thinking" in body:
         _fit_thinking(draft, rewritten=bool(draft.translated_from) or body.get("messages") is not as_sent)
     if "output_config" in body and (effort := field(body, "output_config", "effort")) is not None:
@@ -34,14 +33,32 @@ def adjust(draft: Draft, ceiling: int | None) -> None:
 
 
 def drop_wrapped_reasoning(draft: Draft) -> None:
-    as_sent = draft.body.get("messages")
-    _revise_blocks(draft, lambda block: None if _is_wrapped(block) else block)
-    if draft.body.get("messages") is not as_sent:
+    if any(
+        unwrap(block["signature"]) for block in adjusting.nested(draft, "content") if "signature" in block
+    ):
         draft.dropped.append(FOREIGN_REASONING)
+        _revise_blocks(draft, lambda block: None if unwrap(block.get("signature")) else block)
 
 
-def _is_wrapped(block: JsonObject) -> bool:
-    return block.get("type") == "thinking" and unwrap(block.get("signature")) is not None
+def _fit_history(draft: Draft, blocks: list[JsonObject]) -> None:
+    if any(_is_foreign(block) for block in blocks if block.get("type") == "thinking"):
+        draft.dropped.append(FOREIGN_REASONING)
+        _revise_blocks(draft, lambda block: None if _is_foreign(block) else block)
+    if any(_cites_elsewhere(block) for block in blocks if "citations" in block):
+        draft.dropped.append("citations of another provider")
+        _revise_blocks(draft, lambda block: block | {"citations": None} if _cites_elsewhere(block) else block)
+    if not are_acceptable([block.get("id") for block in blocks if block.get("type") == "tool_use"], "plain"):
+        ids = IdMender("plain")
+        _revise_blocks(draft, lambda block: _with_id(block, ids))
+
+
+def _is_foreign(block: JsonObject) -> bool:
+    signature = block.get("signature")
+    return block.get("type") == "thinking" and (not signature or unwrap(signature) is not None)
+
+
+def _cites_elsewhere(block: JsonObject) -> bool:
+    return any(cited.get("encrypted_index") == "" for cited in objects(block, "citations"))
 
 
 def _revise_blocks(draft: Draft, revise: Callable[[JsonObject], JsonObject | None]) -> None:
@@ -54,20 +71,12 @@ def _revise_blocks(draft: Draft, revise: Callable[[JsonObject], JsonObject | Non
     adjusting.revise(draft, "messages", revised)
 
 
-def _mended(block: JsonObject, ids: IdMender, draft: Draft) -> JsonObject | None:
-    match block.get("type"):
-        case "tool_use":
-            return {**block, "id": ids.call(block.get("id"))}
-        case "tool_result":
-            return {**block, "tool_use_id": ids.result(block.get("tool_use_id"))}
-        case "thinking" if not block.get("signature") or _is_wrapped(block):
-            draft.dropped.append(FOREIGN_REASONING)
-            return None
-        case "text" if any(cited.get("encrypted_index") == "" for cited in objects(block, "citations")):
-            draft.dropped.append("citations of another provider")
-            return {key: value for key, value in block.items() if key != "citations"}
-        case _:
-            return block
+def _with_id(block: JsonObject, ids: IdMender) -> JsonObject:
+    if block.get("type") == "tool_use":
+        return {**block, "id": ids.call(block.get("id"))}
+    if block.get("type") == "tool_result":
+        return {**block, "tool_use_id": ids.result(block.get("tool_use_id"))}
+    return block
 
 
 def _prefills(draft: Draft) -> bool:

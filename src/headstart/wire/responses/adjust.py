@@ -2,7 +2,7 @@
 
 from headstart.core.types import JsonObject
 from headstart.wire import adjusting
-from headstart.wire.documents import field
+from headstart.wire.documents import field, objects
 from headstart.wire.draft import Draft
 from headstart.wire.encoding import FOREIGN_REASONING
 from headstart.wire.ids import is_ours
@@ -38,7 +38,9 @@ def drop_wrapped_reasoning(draft: Draft) -> None:
             return None
         return {key: value for key, value in item.items() if key != "id"} if ours else item
 
-    adjusting.revise(draft, "input", cleaned)
+    items = objects(draft.body, "input")
+    if any("encrypted_content" in item or ("id" in item and is_ours(item["id"])) for item in items):
+        adjusting.revise(draft, "input", cleaned)
 
 
 def _fit_reasoning(draft: Draft) -> None:

@@ -27,7 +27,7 @@ def decode(request: Request) -> Conversation:
             _read_item(item, conversation)
     _read_options(body, conversation)
     decoding.read_tools(request, body, conversation)
-    decoding.read_openai_choice(body, conversation)
+    decoding.read_openai_choice(request, body, conversation)
     decoding.read_rest(body, conversation)
     return conversation
 
