@@ -1,5 +1,6 @@
 """Which targets have been sent which prefixes, and so probably have them warm."""
 
+import functools
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ _GENERATION_ENTRIES = 50_000
 _GENERATION_SECONDS = 900.0
 _COMMON = 3  # visits, which an entry counts in its two lowest bits; each higher bit is a target
 _MOSTLY = 0.75
+_LATEST_BLOCKS = 32
 
 # Only these depths, four to an octave, and a prompt's last block are kept: 25 entries for 128 KB.
 _MILESTONES = [
@@ -40,7 +42,7 @@ class Affinity:
         self._age()
         warmth, found = Warmth([0] * self._targets), 0
         young, old = self._young, self._old
-        for depth in range(len(blocks), 0, -1):
+        for depth in _depths(len(blocks)):
             entry = young.get(block := blocks[depth - 1]) or old.get(block)
             if not entry or not (new := entry >> 2 & ~found):
                 continue
@@ -66,3 +68,10 @@ class Affinity:
         if age > _GENERATION_SECONDS or len(self._young) > _GENERATION_ENTRIES:
             self._old = self._young if age < 2 * _GENERATION_SECONDS else {}
             self._young, self._born = {}, self._clock()
+
+
+@functools.lru_cache(maxsize=256)
+def _depths(blocks: int) -> list[int]:
+    """Where to look, deepest first: wherever the turn before may have ended, then at milestones."""
+    latest = range(blocks, max(0, blocks - _LATEST_BLOCKS), -1)
+    return [*latest, *[depth for depth in reversed(_MILESTONES) if depth < latest[-1]]]

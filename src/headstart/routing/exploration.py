@@ -1,21 +1,25 @@
 """Sending the odd call to a target other than the best, so that its forecast stays true."""
 
 import math
+from typing import NamedTuple
 
 from headstart.core.types import Clock
-from headstart.routing.profile import Profile
+from headstart.routing.profile import Measure, Profile
 from headstart.routing.ranking import MARGIN, MARGIN_SECONDS, Entry, Ranking
-from headstart.routing.rating import Kind
 
-# Calls that must have passed since the last exploration, by the reason for this one.
-_GAPS = {
-    "never tried": 0,
-    "may have recovered": 3,
-    "not tried at this prompt length": 3,
-    "may be the best": 25,
-    "not tried lately": 25,
-    "routine check": 64,
-}
+
+class _Doubt(NamedTuple):
+    gap: int  # calls that must have passed since the last exploration
+    reason: str
+
+
+_UNTRIED = _Doubt(0, "never tried")
+_NEW_LENGTH = _Doubt(3, "not tried at this prompt length")
+_IMPROVING = _Doubt(3, "may have recovered")
+_CLOSE = _Doubt(25, "may be the best")
+_STALE = _Doubt(25, "not tried lately")
+_ROUTINE = _Doubt(64, "routine check")
+
 _FIRST_TRIES = 2
 _STALE_SECONDS = 300.0
 
@@ -24,35 +28,45 @@ class Explorer:
     def __init__(self, profiles: list[Profile], clock: Clock) -> None:
         self._profiles, self._clock = profiles, clock
         self._calls = 0  # since the last exploration
+        self._latest: Profile | None = None
 
-    def explore(self, ranking: Ranking, kind: Kind, prompt: int, *, warm: bool, covered: bool) -> None:
+    def explore(self, ranking: Ranking, prompt: int, *, warm: bool, covered: bool) -> None:
         """Put a target first if one is due. `covered` is false while a race could not protect the call."""
         self._calls += 1
-        leader, now = ranking.entries[0], self._clock()
         # A warm prefix is dear to leave, so other calls get the first chance.
         passed = (self._calls - 8) // 2 if warm else self._calls
-        if passed < 0 or leader.seconds == math.inf:
+        table, leader = ranking.table, ranking.entries[0]
+        promising = self._latest and _improving(self._latest, table.kind.measure)
+        if passed < (0 if promising else table.settled_for) or leader.seconds == math.inf:
             return
-        due = []
-        for entry in ranking.entries[1:]:
-            if entry.unfit or (entry.price > leader.price and leader.overshoot == 1):
-                continue
-            why = self._doubt(entry, ranking, kind, prompt, now)
-            if passed >= _GAPS[why] and (covered or why == "never tried"):
-                due.append((_GAPS[why], self._profiles[entry.index].last_tried, entry, why))
-        if due:
-            _, _, entry, why = min(due)
+        doubts = [
+            (self._doubt(entry, ranking, prompt, warm), self._profiles[entry.index].last_tried, entry)
+            for entry in ranking.entries[1:]
+            if not entry.unfit and (entry.price <= leader.price or leader.overshoot > 1)
+        ]
+        if not doubts:
+            return
+        doubt, _, entry = min(doubts, key=lambda each: (each[0].gap, each[1]))
+        table.settled_for = min(doubt.gap, passed + _CLOSE.gap)
+        if passed >= doubt.gap and (covered or doubt is _UNTRIED):
             ranking.promote(entry)
-            ranking.reason, ranking.exploring, self._calls = f"exploring: {why}", True, 0
+            ranking.reason, ranking.exploring = f"exploring: {doubt.reason}", True
+            self._calls, self._latest = 0, self._profiles[entry.index]
 
-    def _doubt(self, entry: Entry, ranking: Ranking, kind: Kind, prompt: int, now: float) -> str:
-        profile, rating = self._profiles[entry.index], ranking.ratings[entry.index]
-        series = profile.series[kind.measure]
-        if series.seen_near(prompt) + profile.in_flight < _FIRST_TRIES:
-            seen = len(series) >= _FIRST_TRIES or (not series and entry.seconds < math.inf)
-            return "not tried at this prompt length" if seen else "never tried"
-        if not profile.in_flight and (series.improving or profile.series["pace"].improving):
-            return "may have recovered"
-        if rating.at(prompt) * rating.hope * MARGIN + MARGIN_SECONDS < ranking.entries[0].seconds:
-            return "may be the best"
-        return "not tried lately" if now - profile.last_tried > _STALE_SECONDS else "routine check"
+    def _doubt(self, entry: Entry, ranking: Ranking, prompt: int, warm: bool) -> _Doubt:
+        profile, rating = self._profiles[entry.index], ranking.table.ratings[entry.index]
+        measure = ranking.table.kind.measure
+        series = profile.series[measure]
+        if series.seen_near(prompt, roughly=warm) + profile.in_flight < _FIRST_TRIES:
+            known_otherwise = len(series) >= _FIRST_TRIES or (not series and entry.seconds < math.inf)
+            return _NEW_LENGTH if known_otherwise else _UNTRIED
+        if _improving(profile, measure):
+            return _IMPROVING
+        hoped = rating.at(prompt, profile.ahead) * rating.hope
+        if hoped * MARGIN + MARGIN_SECONDS < ranking.entries[0].seconds:
+            return _CLOSE
+        return _STALE if self._clock() - profile.last_tried > _STALE_SECONDS else _ROUTINE
+
+
+def _improving(profile: Profile, measure: Measure) -> bool:
+    return not profile.in_flight and (profile.series[measure].improving or profile.series["pace"].improving)

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _SPACE = "forecasts.v1"
 _SYNC_SECONDS = 5.0
 _KEPT_SECONDS = 7 * 86400.0
-_KEPT_BYTES = 8 << 20
+_KEPT_BYTES = 4 << 20
 _MAX_TARGETS = 1024  # clients may name any model, even one that does not exist
 
 
@@ -32,6 +32,7 @@ class _Report(Struct):
 
 class Fleet:
     def __init__(self, services: Services) -> None:
+        self.consulted = False  # until a route has a choice to make, others' samples are of no use
         self._services = services
         self._worker = uuid.uuid4().hex
         self._profiles: dict[str, Profile] = {}
@@ -48,12 +49,13 @@ class Fleet:
         """Take up what earlier runs and other workers have learned, and keep in step from here on."""
         self._services.store.bound(_SPACE, _KEPT_BYTES)
         await self._gather()
-        self._services.tasks.every(_SYNC_SECONDS, self.sync)
+        self._services.tasks.every(_SYNC_SECONDS, self._sync)
         self._services.tasks.on_close(self._publish)
 
-    async def sync(self) -> None:
+    async def _sync(self) -> None:
         await self._publish()
-        await self._gather()
+        if self.consulted:
+            await self._gather()
 
     async def _publish(self) -> None:
         for target, profile in self._profiles.items():
@@ -86,4 +88,4 @@ class Fleet:
         profile, samples = self.profile(report.target), report.samples[-new:]
         for measure, since in report.changes.items():
             profile.series[measure].merge([sample for of, sample in samples if of == measure], since)
-        profile.health.failure = (profile.health.failure + report.failure) / 2
+        profile.health.lean(report.failure, 1 / 2)

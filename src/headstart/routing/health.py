@@ -10,6 +10,7 @@ _LONGEST_RETRY_AFTER = 600.0
 class Health:
     def __init__(self) -> None:
         self.failure = 0.0
+        self.tries = 1.0  # that it takes, on average, to get an answer
         self.rests_until = 0.0
         self._asked_until = 0.0  # by `retry-after`, which no success cuts short
         self._in_a_row = 0
@@ -18,6 +19,11 @@ class Health:
     @property
     def out(self) -> bool:
         return self._rest > 0
+
+    def lean(self, failure: float, weight: float) -> None:
+        """Move the chance of failure toward this."""
+        self.failure += (failure - self.failure) * weight
+        self.tries = 1 / max(1 - self.failure, 0.01)
 
     def tried(self, now: float) -> None:
         """After its rest a target gets one trial, not the whole traffic."""
@@ -28,13 +34,13 @@ class Health:
     def succeeded(self) -> None:
         if self.out:
             self._rest, self.rests_until = 0.0, self._asked_until
-            self.failure /= 2
+            self.lean(0, 1 / 2)
         self._in_a_row = 0
-        self.failure -= self.failure / _MEMORY
+        self.lean(0, 1 / _MEMORY)
 
     def failed(self, now: float, retry_after: float | None) -> None:
         self._in_a_row += 1
-        self.failure += (1 - self.failure) / _MEMORY
+        self.lean(1, 1 / _MEMORY)
         if not self.out and (self._in_a_row >= _IN_A_ROW or self.failure > _MOSTLY):
             self._rest = _FIRST_REST
         if retry_after:

@@ -2,6 +2,8 @@
 
 import math
 
+from msgspec import Struct
+
 from headstart.config.routing import Race
 from headstart.routing.forecast import Forecast
 from headstart.routing.goals import Goals
@@ -9,11 +11,23 @@ from headstart.routing.pair import Pair
 from headstart.routing.profile import Profile
 
 _AUTO_MAX_EXTRA = 0.1
-_BURST = 5.0  # hedges that may be saved up
-_PLANNED = 0.9  # the part of the cap that is planned for: slow calls come in clumps
+_BURST = 10.0  # hedges that may be saved up
 _UNINFORMED = 1.0  # seconds, until the primary has been seen
-_PEEK_EVERY, _PEEK_STRETCH = 64, 4.0
+_PEEK_EVERY, _PEEK_STRETCH = 100, 3.0
 _REMEMBERED = 256
+_BUDGET_STEPS = 16
+
+
+class Entrant(Struct, gc=False):
+    profile: Profile
+    uncached: int  # tokens of this call's prompt
+
+    @property
+    def forecast(self) -> Forecast | None:
+        return self.profile.series["first_token"].forecast
+
+    def typical(self, forecast: Forecast) -> float:
+        return forecast.typical(self.uncached, 0, self.profile.ahead)
 
 
 class Allowance:
@@ -31,6 +45,11 @@ class Allowance:
     def available(self) -> bool:
         return self._credit > 1 - 1e-9
 
+    @property
+    def thrift(self) -> float:
+        """A factor for head starts. Slow calls come in clumps: the last credit is kept for the slowest."""
+        return 1 + max(0.0, 1 - self._credit / _BURST) ** 2 / 2
+
     def spend(self) -> bool:
         granted = self.available
         self._credit -= granted
@@ -42,52 +61,47 @@ class Hedging:
         self.fixed = race.head_start.seconds
         cap = _AUTO_MAX_EXTRA if self.fixed is None and race.max_extra is None else race.max_extra
         self.allowance = None if cap is None else Allowance(cap)
-        self.share = 1.0 if cap is None else cap * _PLANNED
-        self._goals = goals
+        self.share = 1.0 if cap is None else cap
+        self._limits = [(goal.level, goal.seconds) for goal in goals.ttft if goal.seconds]
         self._calls = 0
         self._known: dict[tuple[Forecast, Forecast, int, int, int], float] = {}
 
     def may_hedge(self) -> bool:
         return self.allowance is None or self.allowance.spend()
 
-    def head_start(self, primary: Profile, backup: Profile, prompts: tuple[int, int], spent: float) -> float:
-        """`prompts`: the uncached tokens at each. `spent`: the seconds that the call has used already."""
-        if self.fixed is not None:
-            return self.fixed
-        first = primary.series["first_token"].forecast
+    def head_start(self, primary: Entrant, backup: Entrant, spent: float) -> float:
+        """For "auto". `spent` is the seconds that the call has used already."""
+        first = primary.forecast
         if first is None:
-            return min([_UNINFORMED, *[goal.seconds / 2 for goal in self._goals.ttft if goal.seconds]])
-        second = backup.series["first_token"].forecast or first
-        if thinking := primary.series["thinking"].forecast:
-            spent += thinking.typical()
-        self._calls += 1
+            return min([_UNINFORMED, *[seconds / 2 for _, seconds in self._limits]])
+        second = backup.forecast or first
+        if self._limits:
+            thinking = primary.profile.series["thinking"].forecast
+            spent += thinking.typical() if thinking else 0.0
+        seconds = self._recall(first, second, primary.typical(first), backup.typical(second), spent)
+        if self.allowance and not self._limits:
+            seconds *= self.allowance.thrift
         # Racing cuts off the primary's tail. Holding back the odd hedge shows what lies in it.
-        stretch = _PEEK_STRETCH if self._calls % _PEEK_EVERY == 0 else 1.0
-        return stretch * self._recall(first, second, prompts, spent)
+        self._calls += 1
+        return seconds * _PEEK_STRETCH if self._calls % _PEEK_EVERY == 0 else seconds
 
-    def cover(self, leader: Profile, prompt: int) -> float:
+    def cover(self, leader: Entrant) -> float:
         """The head start of a target that is being explored: as long as the leader might well have taken."""
-        if self.fixed is not None:
-            return self.fixed
-        forecast = leader.series["first_token"].forecast
-        return forecast.at(prompt).quantile(0.9) if forecast else _UNINFORMED
+        forecast = leader.forecast
+        return leader.typical(forecast) * forecast.spread.quantile(0.9) if forecast else _UNINFORMED
 
-    def _recall(self, first: Forecast, second: Forecast, prompts: tuple[int, int], spent: float) -> float:
+    def _recall(self, first: Forecast, second: Forecast, scale: float, other: float, spent: float) -> float:
         """Work it out once for calls that are much alike."""
-        scale, backup_scale = first.typical(prompts[0]), second.typical(prompts[1])
-        used = round(16 * spent / (self._goals.ttft[0].seconds or 1)) if self._goals.ttft else 0
-        key = (first, second, _step(scale), _step(backup_scale), used)
-        if key not in self._known:
+        used = int(_BUDGET_STEPS * spent / self._limits[0][1]) if self._limits else 0
+        key = (first, second, _step(scale), _step(other), used)
+        unit = 1.0 if self._limits else scale  # a budget does not stretch with the prompt
+        if (known := self._known.get(key)) is None:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
-            pair = Pair(first.spread.scaled(scale), second.spread.scaled(backup_scale), self.share)
-            self._known[key] = self._work_out(pair, spent) / (1 if self._goals.ttft else scale)
-        return self._known[key] * (1 if self._goals.ttft else scale)
-
-    def _work_out(self, pair: Pair, spent: float) -> float:
-        left = [(goal.level, (goal.seconds or 0) - spent) for goal in self._goals.ttft]
-        starts = [pair.for_budget(level, seconds) for level, seconds in left if seconds > 0]
-        return min(starts) if starts else pair.for_the_tail()
+            pair = Pair(first.spread.scaled(scale), second.spread.scaled(other), self.share)
+            starts = [pair.for_budget(level, limit - spent) for level, limit in self._limits if limit > spent]
+            known = self._known[key] = (min(starts) if starts else pair.for_the_tail()) / unit
+        return known * unit
 
 
 def _step(seconds: float) -> int:

@@ -1,5 +1,7 @@
 """What one attempt teaches about its target."""
 
+from msgspec import Struct
+
 from headstart.core.errors import CallError, RateLimited
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
@@ -7,25 +9,28 @@ from headstart.routing.forecast import Sample
 from headstart.routing.profile import Measure, Profile
 
 _INSTANT = 1e-6  # samples are compared by ratio, so none may be zero
+_OVERHEAD_TOKENS = 16  # the shortest prompt is some load too
+_HIT_MEMORY = 4
+
+
+class Sizes(Struct, gc=False):
+    """Estimates, in tokens."""
+
+    prompt: int
+    sent_before: int  # the part of it that this target has had
+    output: int
 
 
 class Lesson:
-    def __init__(
-        self,
-        profile: Profile,
-        request: Request,
-        attempt: AttemptRecord,
-        prompt: int,
-        uncached: int,
-        output: int,
-    ) -> None:
-        """The sizes are estimates in tokens: the prompt, the part that the target lacks, the answer."""
-        self._profile, self._attempt, self._call = profile, attempt, request.call
-        self._prompt, self._uncached, self._output = prompt, uncached, output
+    def __init__(self, profile: Profile, request: Request, attempt: AttemptRecord, sizes: Sizes) -> None:
+        self._profile, self._attempt, self._call, self._sizes = profile, attempt, request.call, sizes
         self._streams = request.stream or request.needs_stream
         self._at = request.call.record.time + attempt.started_ms / 1000
         self._began = profile.last_tried = request.call.clock()
+        self._uncached, self._ahead = profile.uncached(sizes.prompt, sizes.sent_before), profile.ahead
+        self._load = 0 if request.background else self._uncached + _OVERHEAD_TOKENS
         self._wait: Sample | None = None
+        profile.ahead += self._load
         profile.in_flight += 1
         profile.health.tried(self._began)
 
@@ -34,65 +39,87 @@ class Lesson:
 
     def answered(self) -> None:
         """Learn the wait now: the answer may stream for minutes yet."""
+        self._unload()
         self._profile.heard_from()
         if self._streams or self._attempt.streamed:
-            self._wait = self._learn("first_token", self._waited(), prompt=self._uncached)
+            self._guess_cache("first_token")
+            self._wait = self._learn_wait("first_token")
 
     def ended(self, error: BaseException | None) -> None:
-        profile, attempt = self._profile, self._attempt
+        profile, outcome = self._profile, self._attempt.outcome
+        self._unload()
         profile.in_flight -= 1
         profile.stop_expecting(self)
-        if attempt.outcome == "ok":
+        if outcome == "ok":
             profile.health.succeeded()
-            self._learn_sizes()
+            self._learn_completed()
         elif isinstance(error, CallError) and error.retryable and not self._held_by_gateway(error):
             profile.health.failed(self._call.clock(), error.retry_after)
-        if attempt.outcome in ("lost", "cancelled", "timeout") and self._wait is None:
+        if outcome in ("lost", "cancelled", "timeout") and self._wait is None and self._waited() > _INSTANT:
             self._learn_unanswered()
         self._learn_generation()
         profile.refresh()
+
+    def _unload(self) -> None:
+        self._profile.ahead -= self._load
+        self._load = 0
 
     def _held_by_gateway(self, error: CallError) -> bool:
         never_admitted = 0 < self._attempt.duration_ms <= self._attempt.queue_ms
         return never_admitted or isinstance(error, RateLimited)
 
-    def _learn_sizes(self) -> None:
-        usage, profile = self._attempt.usage, self._profile
+    def _learn_completed(self) -> None:
+        usage, profile, output = self._attempt.usage, self._profile, visible_tokens(self._attempt)
         profile.reports_cache |= usage.cached_tokens > 0
         if profile.reports_cache and usage.input_tokens:
-            self._uncached = round(self._prompt * max(0, 1 - usage.cached_tokens / usage.input_tokens))
-            if self._wait:
-                self._wait.prompt = self._uncached
+            self._found_cached(int(self._sizes.prompt * min(1, usage.cached_tokens / usage.input_tokens)))
         if not self._streams:
-            self._learn("whole", self._waited(), prompt=self._uncached, output=visible_tokens(self._attempt))
+            self._guess_cache("whole", output)
+            self._learn_wait("whole", output)
+
+    def _guess_cache(self, measure: Measure, output: int = 0) -> None:
+        """Many servers cache without saying so, and many do not cache. The wait shows which."""
+        prompt, sent_before = self._sizes.prompt, self._sizes.sent_before
+        if not sent_before or self._profile.reports_cache:
+            return
+        forecast, self._uncached = self._profile.series[measure].forecast, prompt
+        if forecast and forecast.per_prompt:
+            cold, warm = (forecast.typical(n, output, self._ahead) for n in (prompt, prompt - sent_before))
+            self._found_cached(sent_before if self._waited() ** 2 < cold * warm else 0)
+
+    def _found_cached(self, tokens: int) -> None:
+        self._uncached = self._sizes.prompt - tokens
+        if self._wait:
+            self._wait.prompt = self._uncached
+        if self._sizes.sent_before:
+            hit = min(1, tokens / self._sizes.sent_before)
+            self._profile.hits += (hit - self._profile.hits) / _HIT_MEMORY
 
     def _learn_unanswered(self) -> None:
-        waited = self._waited()
-        if waited > _INSTANT and self._streams:
-            self._learn("first_token", waited, cut_short=True, prompt=self._uncached)
-        elif waited > _INSTANT:
-            self._learn("whole", waited, cut_short=True, prompt=self._uncached, output=self._output)
+        if self._streams:
+            self._learn_wait("first_token", cut_short=True)
+        else:
+            self._learn_wait("whole", self._sizes.output, cut_short=True)
 
     def _learn_generation(self) -> None:
-        attempt = self._attempt
+        attempt, profile = self._attempt, self._profile
         if attempt.tokens_per_second:
-            self._learn("pace", 1 / attempt.tokens_per_second)
+            profile.learn("pace", Sample(self._at, 1 / attempt.tokens_per_second))
         if attempt.first_visible_ms is not None and attempt.first_token_ms is not None:
             thinking = (attempt.first_visible_ms - attempt.first_token_ms) / 1000
-            if thinking > 0 or self._profile.series["thinking"]:
-                self._learn("thinking", thinking)
+            if thinking > 0 or profile.series["thinking"]:
+                profile.learn("thinking", Sample(self._at, max(thinking, _INSTANT)))
+
+    def _learn_wait(self, measure: Measure, output: int = 0, *, cut_short: bool = False) -> Sample:
+        seconds = max(self._waited(), _INSTANT)
+        sample = Sample(self._at, seconds, cut_short, self._uncached, output, self._ahead)
+        self._profile.learn(measure, sample)
+        return sample
 
     def _waited(self) -> float:
         # Background calls queue behind everyone, which says nothing of what the next caller will feel.
         queued = self._attempt.queue_ms / 1000 if self._call.record.background else 0.0
         return self._call.clock() - self._began - queued
-
-    def _learn(
-        self, measure: Measure, seconds: float, *, cut_short: bool = False, prompt: int = 0, output: int = 0
-    ) -> Sample:
-        sample = Sample(self._at, max(seconds, _INSTANT), cut_short, prompt, output)
-        self._profile.learn(measure, sample)
-        return sample
 
 
 def visible_tokens(attempt: AttemptRecord) -> int:

@@ -9,6 +9,7 @@ from headstart.routing.distribution import Distribution
 _TAIL = 0.99  # what racing is for, where no budget says otherwise
 _WORTHWHILE = 0.95  # a hedge must bring that percentile down to this part of what it was,
 _NEAR_BEST = 1.02  # and a cheaper one is taken if it comes this close
+_MUCH_SHORTER = 0.8
 _LIKELY = 0.5
 _STEPS = 40
 
@@ -44,21 +45,19 @@ class Pair(Struct, frozen=True, gc=False):
         return self.primary.quantile(max(0.0, 1 - hedged - 0.5 / self.primary.count)) * 1.001
 
     def for_the_tail(self) -> float:
-        """The head start that shortens the tail, or that is likely to win: the earlier, if both exist."""
+        """The cheapest head start that shortens the tail, or an earlier one that is likely to win."""
         starts = [self.affordable(part) for part in (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)]
         level = self.primary.credible(_TAIL)
-        tails = {start: self.quantile(level, start) for start in starts}
-        good = min(_NEAR_BEST * min(tails.values()), _WORTHWHILE * self.primary.quantile(level))
-        shortening = max((start for start, tail in tails.items() if tail <= good), default=math.inf)
-        likely = min((start for start in starts if self.wins(start) >= _LIKELY), default=math.inf)
-        if min(shortening, likely) < math.inf and self.wins(min(shortening, likely)) >= _LIKELY / 4:
-            return min(shortening, likely)
-        return self._beyond_the_share()
-
-    def _beyond_the_share(self) -> float:
-        """Where more calls are slow than can be hedged, help as many as the cap lets through."""
-        starts = [self.primary.quantile(level / 10) * 1.001 for level in range(8, 0, -1)]
-        return next((start for start in starts if self.wins(start) >= _LIKELY), self.last_resort())
+        alone, tails = self.primary.quantile(level), [self.quantile(level, start) for start in starts]
+        good = min(_NEAR_BEST * min(tails), _WORTHWHILE * alone)
+        useful = [start for start, tail in zip(starts, tails, strict=True) if tail <= good][:1]
+        if min(tails) > _MUCH_SHORTER * alone:
+            # More calls may be slow than can be hedged. Then help as many as the cap lets through.
+            starts += [self.primary.quantile(level) * 1.001 for level in (0.85, 0.8, 0.7, 0.6, 0.45, 0.3)]
+        net_wins, likely = max((self.primary.beyond(at) * (self.wins(at) - _LIKELY), at) for at in starts)
+        if net_wins > 0:
+            useful.append(likely)
+        return min(useful, default=self.last_resort())
 
     def last_resort(self) -> float:
         """Later than anything seen, so it costs nothing until the primary hangs."""

@@ -6,7 +6,9 @@ from headstart.routing.affinity import Warmth
 from headstart.routing.profile import Profile
 from headstart.routing.ranking import MARGIN, MARGIN_SECONDS, Entry, Ranking
 
-_LOYALTY = 1.5  # a warm target is kept until it is this much slower: leaving costs the next turns too
+# A warm target is kept until it is slower by this factor, plus this many times what reading the prefix
+# again would take: that work delays other calls too, and pushes their prefixes out of the cache.
+_LOYALTY, _REREADS = 1.5, 4
 _CROWDED, _CROWDED_SLACK = 1.5, 2  # times the mean of attempts in flight, and attempts on top
 _MEMORY = 256  # calls
 
@@ -18,43 +20,43 @@ class Placement:
 
     def place(self, ranking: Ranking, prompt: int, warmth: Warmth) -> bool:
         """Put the target that should take this prompt first, and say whether that is for its warmth."""
-        best = ranking.entries[0]
-        fit = [entry for entry in ranking.entries if not entry.unfit] or [best]
-        peers = self._peers(ranking, fit, prompt)
-        warm = self._warmest(fit, warmth) if warmth.binding else []
-        chosen = next((entry for entry in warm if not self._crowded(entry, peers)), None)
-        if chosen:
-            ranking.reason = f"has about {warmth.tokens[chosen.index]} tokens of the prefix warm"
-        entry = chosen or min(peers, key=self._load)
-        if not chosen and len(peers) > 1:
+        fit = [entry for entry in ranking.entries if not entry.unfit]
+        if not fit:
+            return False
+        warmest = self._warmest(ranking, fit, warmth) if warmth.binding else []
+        idle = warmest and self._profiles[warmest[0].index].in_flight <= _CROWDED_SLACK
+        peers = [] if idle else self._peers(ranking, fit, prompt)
+        warm = next((entry for entry in warmest if not self._crowded(entry, peers)), None)
+        if warm:
+            ranking.reason = f"has about {warmth.tokens[warm.index]} tokens of the prefix warm"
+        elif len(peers) > 1:
             ranking.reason = f"least loaded of {len(peers)} that are as fast"
-        ranking.promote(entry)
-        self._count(entry.index)
-        return chosen is not None
+        chosen = warm or min(peers, key=self._load)
+        ranking.promote(chosen)
+        self._count(chosen.index)
+        return warm is not None
+
+    def _warmest(self, ranking: Ranking, fit: list[Entry], warmth: Warmth) -> list[Entry]:
+        """Those with the longest part of the prefix, unless they have fallen too far behind."""
+        most, best = max([warmth.tokens[entry.index] for entry in fit]), fit[0]
+        reread = most * ranking.table.ratings[best.index].per_prompt
+
+        def keeps_up(entry: Entry) -> bool:
+            allowed = best.seconds * _LOYALTY + _REREADS * reread * self._profiles[entry.index].hits
+            unknown = entry.seconds == math.inf  # its first answer is on its way
+            return unknown or (entry.seconds <= allowed and entry.overshoot <= best.overshoot * MARGIN)
+
+        return [entry for entry in fit if warmth.tokens[entry.index] == most > 0 and keeps_up(entry)]
 
     def _peers(self, ranking: Ranking, fit: list[Entry], prompt: int) -> list[Entry]:
-        """Those that cannot be told from the best, when all start cold."""
-        ratings, profiles = ranking.ratings, self._profiles
-        sound = [e for e in fit if ratings[e.index].overshoot <= max(1, ratings[fit[0].index].overshoot)]
-        cold = [ratings[e.index].at(prompt) / (1.001 - profiles[e.index].health.failure) for e in sound]
-        bar = min(cold) * MARGIN + MARGIN_SECONDS
-        return [
-            entry
-            for entry, seconds in zip(sound, cold, strict=True)
-            if seconds * ratings[entry.index].hope <= bar or seconds == math.inf
-        ]
-
-    def _warmest(self, fit: list[Entry], warmth: Warmth) -> list[Entry]:
-        most, best = max([warmth.tokens[entry.index] for entry in fit]), fit[0]
-        return [
-            entry
-            for entry in fit
-            if warmth.tokens[entry.index] == most > 0
-            and (
-                entry.seconds == math.inf  # its first answer is on its way
-                or (entry.overshoot <= best.overshoot * MARGIN and entry.seconds <= best.seconds * _LOYALTY)
-            )
-        ]
+        """Those that cannot be told from the best, if all start cold."""
+        tolerated, cold = max(1, ranking.table.ratings[fit[0].index].overshoot), []
+        for entry in fit:
+            rating, profile = ranking.table.ratings[entry.index], self._profiles[entry.index]
+            if rating.overshoot <= tolerated or rating.fixed == math.inf:
+                cold.append((rating.at(prompt, profile.ahead) * profile.health.tries, rating.hope, entry))
+        bar = min([seconds for seconds, _, _ in cold]) * MARGIN + MARGIN_SECONDS
+        return [entry for seconds, hope, entry in cold if seconds * hope <= bar or seconds == math.inf]
 
     def _crowded(self, entry: Entry, peers: list[Entry]) -> bool:
         own = self._profiles[entry.index].in_flight

@@ -12,13 +12,13 @@ from headstart.routing.affinity import Affinity, Warmth
 from headstart.routing.exploration import Explorer
 from headstart.routing.fleet import Fleet
 from headstart.routing.goals import Goals
-from headstart.routing.hedging import Hedging
+from headstart.routing.hedging import Entrant, Hedging
 from headstart.routing.lane import Lane
-from headstart.routing.lesson import Lesson, visible_tokens
+from headstart.routing.lesson import Lesson, Sizes, visible_tokens
 from headstart.routing.placement import Placement
 from headstart.routing.profile import Measure
 from headstart.routing.race import Plan
-from headstart.routing.ranking import Ranker, Ranking
+from headstart.routing.ranking import RESTING, Ranker, Ranking
 from headstart.routing.rating import Kind, Rater
 from headstart.wire.fingerprint import BLOCK_BYTES, BYTES_PER_TOKEN, fingerprint, prompt_bytes
 
@@ -34,8 +34,8 @@ class _Choice:
         self.warmth: Warmth | None = None
         self.ranking: Ranking | None = None
 
-    def uncached(self, index: int) -> int:
-        return self.prompt - self.warmth.tokens[index] if self.warmth else self.prompt
+    def sent_before(self, index: int) -> int:
+        return self.warmth.tokens[index] if self.warmth else 0
 
 
 class Planner:
@@ -51,6 +51,7 @@ class Planner:
         self._placement = Placement(self._profiles)
         chooses = route.pick != "in-order" and len(lanes) > 1
         forecasts = chooses or (self._hedging and self._hedging.fixed is None)
+        fleet.consulted |= bool(forecasts)
         self._affinity = Affinity(len(lanes), services.clock) if forecasts else None
 
     def plan(self, request: Request, targets: Sequence[Target]) -> Plan:
@@ -93,7 +94,7 @@ class Planner:
         if choice.warmth and self._route.pick == "fastest":
             warm = self._placement.place(ranking, choice.prompt, choice.warmth)
         covered = not hedging or not hedging.allowance or hedging.allowance.available
-        self._explorer.explore(ranking, kind, choice.prompt, warm=warm, covered=covered)
+        self._explorer.explore(ranking, choice.prompt, warm=warm, covered=covered)
         if hedging and not ranking.exploring:
             ranking.pair_leader()
         return ranking
@@ -101,24 +102,29 @@ class Planner:
     def _head_starts(self, hedging: Hedging, order: list[int], choice: _Choice, spent: float) -> list[float]:
         ranking = choice.ranking
         backups = (
-            sum([not entry.resting for entry in ranking.entries[1:]]) if ranking else max(1, len(order) - 1)
+            sum([entry.unfit != RESTING for entry in ranking.entries[1:]])
+            if ranking
+            else max(1, len(order) - 1)
         )
         if hedging.fixed is not None or not backups:
             return [hedging.fixed or 0.0] * backups
-        primary, backup = order[0], order[:2][-1]
+        backup = self._entrant(order[:2][-1], choice)
         if ranking and ranking.exploring:
-            return [hedging.cover(self._profiles[backup], choice.uncached(backup))]
-        prompts = (choice.uncached(primary), choice.uncached(backup))
-        return [hedging.head_start(self._profiles[primary], self._profiles[backup], prompts, spent)]
+            return [hedging.cover(backup)]
+        return [hedging.head_start(self._entrant(order[0], choice), backup, spent)]
+
+    def _entrant(self, index: int, choice: _Choice) -> Entrant:
+        profile = self._profiles[index]
+        return Entrant(profile, profile.uncached(choice.prompt, choice.sent_before(index)))
 
     def _lesson(self, request: Request, attempt: AttemptRecord, choice: _Choice) -> Lesson:
-        index = self._indexes[attempt.target]
-        uncached, answers = choice.uncached(index), self._rater.answers
-        output = answers[-1] if answers else 0
-        lesson = Lesson(self._profiles[index], request, attempt, choice.prompt, uncached, output)
+        index, answers = self._indexes[attempt.target], self._rater.answers
+        profile, sent_before = self._profiles[index], choice.sent_before(index)
+        sizes = Sizes(choice.prompt, sent_before, answers[-1] if answers else 0)
+        lesson = Lesson(profile, request, attempt, sizes)
         if choice.ranking and not request.background:
-            rating = choice.ranking.ratings[index]
-            lesson.expect_within(rating.at(uncached) * rating.overdue)
+            rating = choice.ranking.table.ratings[index]
+            lesson.expect_within(rating.at(choice.prompt, profile.ahead) * rating.overdue)
         if self._affinity and choice.blocks:
             self._affinity.remember(choice.blocks, index)
         return lesson

@@ -18,21 +18,26 @@ _SILENT_ATTEMPTS = 3
 class Profile:
     def __init__(self, now: float) -> None:
         self.series: defaultdict[Measure, Series] = defaultdict(lambda: Series(self._revise))
-        self.revision = 0  # rises whenever a forecast changes
+        self.revision = 0  # rises whenever a forecast changes abruptly, so that rankings cannot wait
         self.health = Health()
         self.in_flight = 0
+        self.ahead = 0  # tokens in the prompts that it has yet to answer
         self.last_tried = now
+        self.hits = 0.5  # the part of a prefix that was sent before which turns out to be cached
         self.reports_cache = False  # so a count of 0 cached tokens means a miss, and not "unknown"
         self.silent_from = math.inf  # when several attempts will all be overdue, unless one answers
         self._overdue: dict[object, float] = {}
         # What this worker saw itself, for the others.
-        self.own: deque[tuple[Measure, Sample]] = deque(maxlen=2 * WINDOW)
+        self.own: deque[tuple[Measure, Sample]] = deque(maxlen=WINDOW)
         self.own_count = 0
 
     def learn(self, measure: Measure, sample: Sample) -> None:
         self.series[measure].add(sample)
         self.own.append((measure, sample))
         self.own_count += 1
+
+    def uncached(self, prompt: int, sent_before: int) -> int:
+        return prompt - int(sent_before * self.hits)
 
     def refresh(self) -> None:
         for series in self.series.values():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -15,26 +16,37 @@ from headstart.routing.series import size_class
 
 # A challenger must beat the leader by this factor and these seconds, so that equals do not take turns.
 MARGIN, MARGIN_SECONDS = 1.1, 0.01
-_RATED_SECONDS = 30.0  # prices and answer lengths change too, though slowly
+RESTING = 2
+_RATED_SECONDS, _RATED_USES = 60.0, 128
+_REVISION = attrgetter("revision")
 
 
 class Entry(Struct, order=True, gc=False):
     """One target's standing for one request. The best sorts first."""
 
-    unfit: int  # 0 in service, 1 silent, 2 resting
+    unfit: int  # 0 in service, 1 silent, or RESTING
     overshoot: float  # 1 for every target that holds the budget
     price: float  # 0 unless the route picks the cheapest
     seconds: float  # the ranked percentile, with any handicap
     index: int
 
-    @property
-    def resting(self) -> bool:
-        return self.unfit == 2
+
+class Table(Struct):
+    """The ratings for one kind and size of request. Working them out is dear, so they last a while."""
+
+    kind: Kind
+    ratings: list[Rating] = []
+    leader: int | None = None
+    settled_for: int = 0  # no exploration can be due until this many calls have passed since the last
+    uses: int = 0
+    stale_at_use: int = 0
+    stale_at: float = 0.0
+    revision: int = 0
 
 
 class Ranking(Struct, gc=False):
     entries: list[Entry]  # best first
-    ratings: list[Rating]  # by index
+    table: Table
     reason: str
     exploring: bool = False
 
@@ -44,20 +56,10 @@ class Ranking(Struct, gc=False):
 
     def pair_leader(self) -> None:
         """Put second the backup that the first was rated with, if it is no worse for the budget."""
-        backup, runner_up = self.ratings[self.entries[0].index].backup, self.entries[1]
-        for entry in self.entries[2:]:
+        backup, runner_up = self.table.ratings[self.entries[0].index].backup, self.entries[1]
+        for entry in self.entries[2:] if backup != runner_up.index else ():
             if entry.index == backup and not entry.unfit and entry.overshoot <= runner_up.overshoot:
                 self.promote(entry, 1)
-
-
-class _Table:
-    """The ratings for one kind and size of request, kept until a forecast changes."""
-
-    def __init__(self) -> None:
-        self.ratings: list[Rating] = []
-        self.leader: int | None = None
-        self.revision = -1
-        self.expires = 0.0
 
 
 class Ranker:
@@ -65,44 +67,44 @@ class Ranker:
         self, names: list[str], profiles: list[Profile], pick: Pick, goals: Goals, rater: Rater, clock: Clock
     ) -> None:
         self._names, self._profiles, self._cheapest = names, profiles, pick == "cheapest"
-        self._goals = {stream: goals.ranked_on(stream) for stream in (False, True)}
-        self._labels = {stream: str(goal) for stream, goal in self._goals.items()}
+        self._limits = {stream: goals.ranked_on(stream).seconds or math.inf for stream in (False, True)}
+        self._labels = {stream: str(goals.ranked_on(stream)) for stream in (False, True)}
         self._rater, self._clock = rater, clock
-        self._tables: dict[tuple[Kind, int], _Table] = {}
+        self._tables: dict[tuple[Kind, int], Table] = {}
 
     def rank(self, among: Sequence[int], kind: Kind, prompt: int, warmth: Warmth | None) -> Ranking:
         now = self._clock()
         table = self._table(kind, prompt, now)
-        limit = self._goals[kind.stream].seconds or math.inf
-        entries = []
+        entries, limit = [], self._limits[kind.stream]
         for index in among:
             profile, rating = self._profiles[index], table.ratings[index]
-            seconds = rating.fixed + rating.per_token * (prompt - warmth.tokens[index] if warmth else prompt)
-            known = seconds < math.inf
-            overshoot = seconds / limit if known and seconds > rating.overshoot * limit else rating.overshoot
-            seconds /= 1.001 - profile.health.failure  # the tries that it takes
+            uncached = prompt - warmth.tokens[index] * profile.hits if warmth else prompt
+            seconds = rating.fixed + rating.per_prompt * uncached + rating.per_ahead * profile.ahead
+            overshoot = rating.overshoot
+            if overshoot * limit < seconds < math.inf:
+                overshoot = seconds / limit
+            seconds *= profile.health.tries
             if index != table.leader:
                 seconds, overshoot = seconds * MARGIN + MARGIN_SECONDS, overshoot * MARGIN
-            if not known and not self._cheapest:
-                overshoot = math.inf
-            unfit = 2 if now < profile.health.rests_until else int(now >= profile.silent_from)
-            price = rating.price if self._cheapest else 0.0
-            entries.append(Entry(unfit, overshoot if overshoot > 1 else 1.0, price, seconds, index))
+            unfit = RESTING if now < profile.health.rests_until else now >= profile.silent_from
+            entries.append(Entry(unfit, overshoot if overshoot > 1 else 1.0, rating.price, seconds, index))
         entries.sort()
         table.leader = entries[0].index
-        return Ranking(entries, table.ratings, self._reason(entries, kind))
+        return Ranking(entries, table, self._reason(entries, kind))
 
-    def _table(self, kind: Kind, prompt: int, now: float) -> _Table:
+    def _table(self, kind: Kind, prompt: int, now: float) -> Table:
         key = (kind, size_class(prompt))
-        table = self._tables.get(key) or self._tables.setdefault(key, _Table())
-        if now >= table.expires or table.revision != self._revision():
+        table = self._tables.get(key) or self._tables.setdefault(key, Table(kind))
+        table.uses += 1
+        if table.uses > table.stale_at_use or now >= table.stale_at or table.revision != self._revision():
             table.ratings = self._rater.rate(self._names, self._profiles, kind, prompt)
-            unpriced = self._cheapest and any(rating.price == math.inf for rating in table.ratings)
-            table.revision, table.expires = self._revision(), now + (1.0 if unpriced else _RATED_SECONDS)
+            table.revision, table.settled_for = self._revision(), 0
+            table.stale_at_use = table.uses + min(table.uses // 16, _RATED_USES)
+            table.stale_at = now + _RATED_SECONDS
         return table
 
     def _revision(self) -> int:
-        return sum([profile.revision for profile in self._profiles])
+        return sum(map(_REVISION, self._profiles))
 
     def _reason(self, entries: list[Entry], kind: Kind) -> str:
         best = entries[0]

@@ -29,18 +29,19 @@ class Kind(Struct, frozen=True, gc=False):
 
 
 class Rating(Struct, gc=False):
-    """The ranked percentile is `fixed + per_token * uncached tokens`: infinite for a target never seen."""
+    """The ranked percentile, as a line over tokens: infinite for a target that has never been seen."""
 
     fixed: float = math.inf
-    per_token: float = 0.0
+    per_prompt: float = 0.0
+    per_ahead: float = 0.0
     hope: float = 1.0  # the part of that which it might really be, given how little has been seen
     overshoot: float = 0.0  # the worst of forecast / limit over the budget's other objectives
     overdue: float = math.inf  # a wait, in multiples of the ranked percentile, that should be rare
-    price: float = math.inf
+    price: float = 0.0  # where the route picks by it; infinite if unknown
     backup: int | None = None  # the partner that it was rated with
 
-    def at(self, uncached: int) -> float:
-        return self.fixed + self.per_token * uncached
+    def at(self, uncached: int, ahead: int = 0) -> float:
+        return self.fixed + self.per_prompt * uncached + self.per_ahead * ahead
 
 
 class Rater:
@@ -58,15 +59,17 @@ class Rater:
     ) -> list[Rating]:
         goal = self._goals.ranked_on(kind.stream)
         output = self.answer_length(self._goals.total[-1].level if self._goals.total else 0.5)
+        paced = bool(self._goals.tokens_per_second or self._goals.total or not kind.stream)
         outlooks = {
-            index: _Outlook(profile, kind, forecast, prompt, output)
+            index: _Outlook(profile, forecast, prompt, output, paced)
             for index, profile in enumerate(profiles)
             # Streams tell of whole answers too, where none has been seen.
             if (forecast := profile.series[kind.measure].forecast or profile.series["first_token"].forecast)
         }
         if kind.raced and self._hedging:
             _pair_up(outlooks, self._hedging, goal.level)
-        ratings = [Rating() for _ in profiles]
+        # The cheapest is trusted to hold the budget until it is seen not to.
+        ratings = [Rating(overshoot=0.0 if self._prices else math.inf) for _ in profiles]
         for index, outlook in outlooks.items():
             ratings[index] = self._rating(outlook, goal, prompt)
         if self._prices:
@@ -82,11 +85,12 @@ class Rater:
         ratios = [outlook.seconds(each) / each.seconds for each in others if each.seconds]
         if goals.tokens_per_second and outlook.pace:
             ratios.append(goals.tokens_per_second * outlook.pace.median)
-        per_token = outlook.growth * outlook.waited(goal.level)
+        forecast, tail = outlook.forecast, outlook.waited(goal.level) / outlook.wait.scale
         return Rating(
-            fixed=seconds - per_token * prompt,
-            per_token=per_token,
-            hope=_hope(outlook.wait, goal.level),
+            fixed=seconds - tail * forecast.per_prompt * prompt,
+            per_prompt=tail * forecast.per_prompt,
+            per_ahead=tail * forecast.per_ahead,
+            hope=outlook.hope(goal.level),
             overshoot=max(ratios, default=0.0),
             overdue=1.5 * outlook.wait.quantile(0.95) / seconds,
             backup=outlook.backup,
@@ -96,20 +100,23 @@ class Rater:
 class _Outlook:
     """One target's forecasts for one size of request."""
 
-    def __init__(self, profile: Profile, kind: Kind, forecast: Forecast, prompt: int, output: int) -> None:
-        self._output = output
+    def __init__(self, profile: Profile, forecast: Forecast, prompt: int, output: int, paced: bool) -> None:
+        self.forecast, self._output = forecast, output
         self.wait = forecast.at(prompt, output)
-        self.growth = forecast.per_prompt_token / self.wait.scale  # of the wait, for each token
         self.pair: tuple[Pair, float] | None = None  # with its head start
         self.backup: int | None = None
-        whole = kind.measure == "whole" and forecast is profile.series["whole"].forecast
-        self.thinking, self.pace = (
-            (None, None) if whole else (_known(profile, "thinking"), _known(profile, "pace"))
-        )
+        streamed = forecast is profile.series["first_token"].forecast
+        self.thinking = _known(profile, "thinking") if streamed else None
+        self.pace = _known(profile, "pace") if streamed and paced else None
 
     def waited(self, level: float) -> float:
         level = self.wait.credible(level)
         return self.pair[0].quantile(level, self.pair[1]) if self.pair else self.wait.quantile(level)
+
+    def hope(self, level: float) -> float:
+        count, level = self.wait.count, self.wait.credible(level)
+        lucky = max(0.0, level - _DOUBT * math.sqrt(level * (1 - level) / count))
+        return self.waited(lucky) / self.waited(level) * (1 - 0.5 / math.sqrt(count))
 
     def seconds(self, goal: Goal) -> float:
         parts = [(self.waited(0.5), self.waited(goal.level))]
@@ -137,9 +144,3 @@ def _pair_up(outlooks: dict[int, _Outlook], hedging: Hedging, level: float) -> N
                 tail = pair.quantile(outlook.wait.credible(level), head_start)
                 if tail < best:
                     best, outlook.backup, outlook.pair = tail, other, (pair, head_start)
-
-
-def _hope(wait: Distribution, level: float) -> float:
-    level = wait.credible(level)
-    lucky = max(0.0, level - _DOUBT * math.sqrt(level * (1 - level) / wait.count))
-    return wait.quantile(lucky) / wait.quantile(level) * (1 - 0.5 / math.sqrt(wait.count))

@@ -9,7 +9,8 @@ from headstart.routing.forecast import Forecast, Sample
 
 WINDOW = 1024
 _MAX_AGE = 3600.0  # seconds behind the newest sample
-_FEW = 32  # this many are kept whatever their age, and are cheap enough to fit again for each new one
+_FIRST = 4  # at one length of prompt, each of which may overturn the forecast
+_FEW = 32  # samples that are kept whatever their age
 
 # A sample's surprise is -log of its chance, which is 1 on average while the forecast holds.
 _MATERIAL = 1.5  # a change by less than this factor is left to the window
@@ -47,7 +48,7 @@ class _Suspicion:
         self._sum, self._doubted, self.since = 0.0, None, math.inf
 
     def _surprise(self, sample: Sample, forecast: Forecast) -> float:
-        ratio = sample.seconds / forecast.typical(sample.prompt, sample.output)
+        ratio = sample.seconds / forecast.typical(sample.prompt, sample.output, sample.ahead)
         if self._slower:
             chance = forecast.spread.beyond(ratio / _MATERIAL)
         else:
@@ -84,8 +85,10 @@ class Series:
         """Whether the latest samples were much faster than forecast, though too few to be sure."""
         return bool(self._faster)
 
-    def seen_near(self, prompt: int) -> int:
-        return self._by_size[size_class(prompt)]
+    def seen_near(self, prompt: int, *, roughly: bool = False) -> int:
+        """Samples of this size of prompt; `roughly`, of the next smaller too, unless those are tiny."""
+        size = size_class(prompt)
+        return self._by_size[size] + (self._by_size[size - 1] if roughly and size > 1 else 0)
 
     def add(self, sample: Sample) -> None:
         if sample.at < self.since:
@@ -94,12 +97,11 @@ class Series:
         self._unfitted += 1
         size = size_class(sample.prompt)
         self._by_size[size] += 1
-        if self._forecast is None:
-            self._on_revision()
-            if len(self._samples) >= 2 * WINDOW:
-                del self._samples[:WINDOW]
-        elif self._by_size[size] <= 2 or self._changed(sample, self._forecast) or len(self._samples) <= _FEW:
-            self._fit()
+        changed = self._forecast is not None and self._changed(sample, self._forecast)
+        if changed or self._by_size[size] <= _FIRST:
+            self._start_over()
+        elif len(self._samples) >= 2 * WINDOW:
+            self._forget()
 
     def refresh(self) -> None:
         """Fit again if enough is new. Called where no caller is waiting for a first token."""
@@ -113,8 +115,7 @@ class Series:
         self._unfitted += len(fresh)
         if since > self.since or self._forecast is None:
             self.since = max(self.since, since)
-            self._forecast = None
-            self._forget()
+            self._start_over()
         self.refresh()
 
     def _changed(self, sample: Sample, forecast: Forecast) -> bool:
@@ -127,6 +128,12 @@ class Series:
                 return True
         return False
 
+    def _start_over(self) -> None:
+        self._forget()
+        if self._forecast:
+            self._fit()
+        self._on_revision()
+
     def _fit(self) -> None:
         self._forget()
         self._forecast = Forecast.fit(self._samples) if self._samples else None
@@ -137,4 +144,3 @@ class Series:
         older = [s for s in recent[:-_FEW] if s.at >= recent[-1].at - _MAX_AGE]
         self._samples = older + recent[-_FEW:]
         self._by_size = Counter([size_class(s.prompt) for s in self._samples])
-        self._on_revision()

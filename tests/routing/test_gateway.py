@@ -1,0 +1,48 @@
+"""The same behaviours over real sockets."""
+
+import asyncio
+
+from headstart.bench.simulated import Fault, Model
+from tests.support.gateway import ask
+
+
+def route(provider, *lines):
+    return "\n".join([provider.toml("sim"), "[routes.route]", 'targets = ["sim/a", "sim/b"]', *lines])
+
+
+async def test_a_hedge_wins_and_the_loser_is_closed_and_accounted_for(simulated, gateway):
+    provider = await simulated({"a": Model(ttft=600), "b": Model(reply="From b.")})
+    gw = await gateway(route(provider, 'race = { head_start = "200ms" }'))
+    answer = await (await gw.chat(ask("route"))).json()
+    await provider.until(lambda: not provider.open)
+    [call] = await gw.calls()
+    assert answer["choices"][0]["message"]["content"] == "From b."
+    assert [(a["role"], a["outcome"]) for a in call["attempts"]] == [("primary", "lost"), ("hedge", "ok")]
+    assert call["attempts"][0]["estimated"]
+    assert call["routing"]["hedge_due_ms"] >= 200
+
+
+async def test_a_target_that_asked_for_a_pause_gets_it(simulated, gateway):
+    provider = await simulated({"a": Model(script=[Fault(status=429, retry_after=120)]), "b": Model()})
+    gw = await gateway(route(provider))
+    assert [(await gw.chat(ask("route"))).status for _ in range(10)] == [200] * 10
+    assert [call.body["model"] for call in provider.received].count("a") == 1
+
+
+async def test_what_direct_calls_taught_survives_a_restart(simulated, gateway):
+    provider = await simulated({"a": Model(ttft=1.5), "b": Model()})
+    before = await gateway(route(provider))
+    await asyncio.gather(*[before.chat(ask(f"sim/{name}", stream=True)) for name in "aabb"])
+    await before.stop()
+    after = await gateway(route(provider))
+    assert (await after.chat(ask("route", stream=True))).headers["x-headstart-target"] == "sim/b"
+
+
+async def test_a_full_queue_answers_429_with_retry_after(simulated, gateway):
+    provider = await simulated(ttft=600)
+    gw = await gateway(provider.toml("sim") + "\nmax_concurrency = 1\nmax_queue = 0\n")
+    holder = asyncio.create_task(gw.chat(ask("sim/a")))
+    await provider.until(lambda: provider.open)
+    refused = await gw.chat(ask("sim/a"))
+    holder.cancel()
+    assert (refused.status, refused.headers["retry-after"]) == (429, "1")
