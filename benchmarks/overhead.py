@@ -46,7 +46,7 @@ MEMORY_GOAL_MB = 120
 
 
 async def measure(servers: Mapping[str, Server], direct: str, measures: list[str], quick: bool) -> Figures:
-    clients = {name: load.Client(server.base_url, server.model_prefix) for name, server in servers.items()}
+    clients = {name: load.Client(s.base_url, s.model_prefix, s.key) for name, s in servers.items()}
     turns = {
         "small": load.closed_loop(0.2, "whole", stream=False),
         "large": load.closed_loop(0.2, "whole", stream=False, large=True),
@@ -130,7 +130,7 @@ def show(figures: Figures) -> None:
         table.add_row(name, *(f"{figures[c][name]:,.{2 if 'ttft' in c else 0}f}" for c in columns))
     console.print(table)
     for (ours, theirs), goals in GOALS.items():
-        if {ours, theirs} <= figures["memory"].keys():
+        if {ours, theirs} <= figures["memory"].keys() and figures.keys() & {"small", "large", "chunk"}:
             ratios = {c: figures[c][ours] / figures[c][theirs] for c in columns[:-1] if "ttft" not in c}
             told = (f"{c} {_ratio(r)}{_verdict(r, goals.get(c), _ratio)}" for c, r in ratios.items())
             console.print(f"{ours} / {theirs}: {', '.join(told)}", highlight=False)

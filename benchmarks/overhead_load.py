@@ -3,9 +3,11 @@
 import asyncio
 import itertools
 import json
+import socket
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 from benchmarks.processes import Server
 from headstart.bench.simulated import Model
@@ -26,32 +28,57 @@ _LARGE = [{"role": role, "content": _LINE * 52} for role in ("user", "assistant"
 class Client:
     base_url: str
     model_prefix: str = ""
+    key: str = "none"
     transport: Transport = field(default_factory=Transport)
     _numbers: itertools.count = field(default_factory=itertools.count)
 
-    def caller(self, model: str, *, stream: bool, large: bool = False, tokens: int | None = None):
-        """A function that makes one call, each with a prompt of its own, and gives its TTFT in seconds."""
-        document = {"model": self.model_prefix + model, "stream": stream, "max_tokens": tokens or 100}
-        before, after = (
-            json.dumps(document | {"messages": _LARGE if large else _SMALL}).encode().split(b"NUMBER")
-        )
-        url, expected = f"{self.base_url}/chat/completions", tokens or MODELS[model].reply
-        headers = [("content-type", "application/json"), ("authorization", "Bearer none")]
+    @property
+    def headers(self) -> list[tuple[str, str]]:
+        return [("content-type", "application/json"), ("authorization", f"Bearer {self.key}")]
 
-        async def call() -> float:
-            body, answer, first = b"%b%d%b" % (before, next(self._numbers), after), b"", 0.0
-            began = time.perf_counter()
-            response = await self.transport.send("POST", url, headers, body)
-            while piece := await response.read():
-                answer += piece
-                if not first and _TOKEN in answer:
-                    first = time.perf_counter()
+    def bodies(
+        self, model: str, *, stream: bool, large: bool = False, tokens: int | None = None
+    ) -> Iterator[bytes]:
+        """Each with a prompt of its own."""
+        document = {"model": self.model_prefix + model, "stream": stream, "max_tokens": tokens or 100}
+        document["messages"] = _LARGE if large else _SMALL
+        before, after = json.dumps(document).encode().split(b"NUMBER")
+        return (b"%b%d%b" % (before, number, after) for number in self._numbers)
+
+    def caller(
+        self, model: str, *, tokens: int | None = None, **shape: bool
+    ) -> Callable[[], Awaitable[None]]:
+        url, bodies = f"{self.base_url}/chat/completions", self.bodies(model, tokens=tokens, **shape)
+
+        async def call() -> None:
+            response = await self.transport.send("POST", url, self.headers, next(bodies))
+            answer = await response.read_all()
             response.close()
-            if response.status != 200 or answer.count(_TOKEN) != expected:
+            if response.status != 200 or answer.count(_TOKEN) != (tokens or MODELS[model].reply):
                 raise RuntimeError(f"{url} gave a wrong answer ({response.status}): {answer[-500:]!r}")
-            return first - began
 
         return call
+
+    async def first_tokens(self, calls: int) -> list[float]:
+        """Milliseconds, for calls made one after another on one connection."""
+        url, waits = urlsplit(self.base_url), []
+        reader, writer = await asyncio.open_connection(url.hostname, url.port)
+        for body in itertools.islice(self.bodies("brief", stream=True), calls):
+            headers = [*self.headers, ("host", url.netloc), ("content-length", len(body))]
+            head = f"POST {url.path}/chat/completions HTTP/1.1\r\n" + "".join(
+                f"{n}: {v}\r\n" for n, v in headers
+            )
+            began = time.perf_counter()
+            writer.write(head.encode() + b"\r\n" + body)
+            # Acknowledge at once. Otherwise a gateway that leaves Nagle's algorithm on waits 40 ms for it,
+            # which it would not behind a provider that took any time over its first token.
+            writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            async with asyncio.timeout(30):
+                await reader.readuntil(_TOKEN)
+                waits.append((time.perf_counter() - began) * 1000)
+                await reader.readuntil(b"\r\n0\r\n\r\n")
+        writer.close()
+        return waits
 
 
 Turn = Callable[[Client], Awaitable[int]]  # one gateway's share of a round; gives the number of calls made
@@ -105,7 +132,5 @@ async def first_tokens(clients: Mapping[str, Client], rounds: int, calls: int = 
     """Milliseconds, one call at a time."""
     waits: dict[str, list[float]] = {name: [] for name in clients}
     for _, (name, client) in itertools.product(range(rounds), clients.items()):
-        call = client.caller("brief", stream=True)
-        await call()  # the last gateway may still be busy with its own records
-        waits[name] += [await call() * 1000 for _ in range(calls)]
+        waits[name] += (await client.first_tokens(calls + 1))[1:]  # the first one opens the connection
     return waits

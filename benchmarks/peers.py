@@ -6,6 +6,7 @@ nginx comes from the system.
 
 import argparse
 import json
+import secrets
 import shutil
 import subprocess
 import venv
@@ -63,7 +64,10 @@ def installed(name: str, peers: Path) -> Path:
     return home / "bin"
 
 
-def litellm(peers: Path, models: Mapping[str, str], settings: Mapping[str, object] | None = None):
+@contextmanager
+def litellm(
+    peers: Path, models: Mapping[str, str], settings: Mapping[str, object] | None = None
+) -> Iterator[Server]:
     """`models` maps each name to the base URL that serves it. `settings` are further tables of its config."""
     deployments = [
         {
@@ -75,7 +79,11 @@ def litellm(peers: Path, models: Mapping[str, str], settings: Mapping[str, objec
     port, config = free_port(), json.dumps({"model_list": deployments, **(settings or {})})
     command = [installed("litellm", peers) / "litellm", "--config", "config.yaml", "--host", "127.0.0.1"]
     offline = {f"LITELLM_LOCAL_{name}": "True" for name in _LITELLM_OFFLINE}
-    return running([*command, "--port", port], {"config.yaml": config}, port, offline)
+    key = f"sk-{secrets.token_hex(32)}"  # it will not start without one
+    with running(
+        [*command, "--port", port], {"config.yaml": config}, port, offline | {"LITELLM_MASTER_KEY": key}
+    ) as server:
+        yield replace(server, key=key)
 
 
 @contextmanager

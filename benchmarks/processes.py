@@ -27,6 +27,7 @@ class Server:
     folder: Path  # its working directory, which holds its files and `log`
     prefix: str = "/v1"  # of the API's paths
     model_prefix: str = ""  # what it wants before a model's name
+    key: str = "none"  # to send as a bearer token
 
     @property
     def base_url(self) -> str:
