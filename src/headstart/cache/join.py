@@ -159,6 +159,7 @@ class Reader:
             raise
         finally:
             self.call.reply_headers += self._flight.call.reply_headers
+        self.call.deadline = self._flight.call.deadline
         self._name_target()
         return self
 

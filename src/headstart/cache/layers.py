@@ -1,5 +1,6 @@
-"""A route's answer caches, in the order that they are tried: exact, precomputed, join, similar."""
+"""A route's answer caches, in the order that they are tried: exact, join, precomputed, similar."""
 
+import functools
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, TypeAlias
@@ -84,33 +85,32 @@ class Caches:
         if _must_go_upstream(request):
             return self._inner(request)
         allowed = directives(request.headers.get("cache-control", ""))
-        if (
-            self._precomputed
-            and allowed.max_age
-            and (entry := await self._precomputed.find(request, allowed))
-        ):
-            return self._replay(request, entry, "precomputed")
-        if self.exact is None:
-            return self._inner(request)
-        return await self._reuse_or_ask(request, self.exact, allowed)
+        if self.exact:
+            return await self._reuse_or_ask(request, self.exact, allowed)
+        return await self._computed_ahead(request, allowed) or self._inner(request)
 
     async def _reuse_or_ask(self, request: Request, shelf: Shelf, allowed: Directives) -> Source:
         began, key = request.call.clock(), self.keys.of(request, request.caller)
+        # Asked again after each wait, in which an identical call may have set off or landed.
+        at_hand = functools.partial(self._at_hand, request, key, shelf, allowed)
         if allowed.max_age:
-            if source := self._at_hand(request, key, shelf, allowed):
+            if source := at_hand() or await self._computed_ahead(request, allowed):
                 return source
             await shelf.reread(key)
-            # Asked again after each wait, in which an identical call may have set off or landed.
-            if source := self._at_hand(request, key, shelf, allowed):
+            if source := at_hand():
                 return source
         request.call.record.caching = CacheNote(entry=key if allowed.store else None)
         probe = self.similar.probe(request) if self.similar else None
         if self.similar and probe and allowed.max_age:
             if entry := allowed.accept(await self.similar.answer(probe, request, began)):
                 return self._replay(request, entry, "similar")
-            if source := self._at_hand(request, key, shelf, allowed):
+            if source := at_hand():
                 return source
         return self._set_off(request, key, shelf, probe) if allowed.store else self._inner(request)
+
+    async def _computed_ahead(self, request: Request, allowed: Directives) -> Source | None:
+        entry = allowed.accept(await self._precomputed.find(request)) if self._precomputed else None
+        return self._replay(request, entry, "precomputed") if entry else None
 
     def _at_hand(self, request: Request, key: str, shelf: Shelf, allowed: Directives) -> Source | None:
         if entry := allowed.accept(shelf.held(key)):

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from headstart.cache.directives import Directives
 from headstart.cache.entry import Entry, entry_from
 from headstart.cache.files import read_json
 from headstart.cache.keys import Keys
@@ -50,15 +49,14 @@ class Precomputed:
         self.shelf = Shelf(
             f"precomputed/{name}", 2 * settings.refresh + CHECK_SECONDS, DEFAULT_SIZE, services.store
         )
-        services.tasks.spawn(self._refresh_if_leading())
-        services.tasks.every(min(settings.refresh / 2, CHECK_SECONDS), self.refresh, leader_only=True)
+        services.tasks.spawn(self._start())
 
-    async def find(self, request: Request, allowed: Directives) -> Entry | None:
+    async def find(self, request: Request) -> Entry | None:
         if request.caller not in self._readers and "*" not in self._readers:
             return None
-        return allowed.accept(await self._latest(self._keys.of(request, None)))
+        return await self._latest(self._keys.of(request, None))
 
-    async def refresh(self) -> None:
+    async def _refresh(self) -> None:
         try:
             self._questions = await asyncio.to_thread(read_prompts, self._file)
         except UserError as error:
@@ -74,9 +72,11 @@ class Precomputed:
             for _ in range(_AT_ONCE):
                 group.create_task(work())
 
-    async def _refresh_if_leading(self) -> None:
-        if self._services.tasks.leads():
-            await self.refresh()
+    async def _start(self) -> None:
+        tasks = self._services.tasks
+        if tasks.leads():
+            await self._refresh()
+        tasks.every(min(self._settings.refresh / 2, CHECK_SECONDS), self._refresh, leader_only=True)
 
     async def _latest(self, key: str) -> Entry | None:
         entry = self.shelf.held(key)

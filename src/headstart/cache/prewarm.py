@@ -65,17 +65,18 @@ class _Warmer:
             await self.warm_if_leading()
 
     async def _warm(self, target: Target) -> None:
-        request = self._request(target.name)
+        request = self._request(target.name, target.quirks.limit_field)
         request = hinted(request, target, self._watch.declare(request), self._services.salt)
         try:
             await collect(self._services.calls, request)
         except CallError as error:
             log.warning("route %s could not pre-warm %s: %s", self._name, target.name, error)
 
-    def _request(self, model: str) -> Request:
-        return self._services.calls.request(
-            self._settings.api, self._body | {"model": model}, purpose="prewarm"
-        )
+    def _request(self, model: str, chat_limit_field: str | None = None) -> Request:
+        api = self._settings.api
+        limit = {"chat": chat_limit_field, "responses": "max_output_tokens"}.get(api) or "max_tokens"
+        body = self._body | {"model": model, limit: _ANSWER_TOKENS}
+        return self._services.calls.request(api, body, purpose="prewarm")
 
 
 def _body(settings: Prewarm, config: Config) -> JsonObject:
@@ -86,9 +87,8 @@ def _body(settings: Prewarm, config: Config) -> JsonObject:
     greeting = {"role": "user", "content": "Hi"}
     match settings.api:
         case "chat":
-            messages = [{"role": "system", "content": system}, greeting]
-            return body | {"messages": messages, "max_tokens": _ANSWER_TOKENS}
+            return body | {"messages": [{"role": "system", "content": system}, greeting]}
         case "messages":
-            return body | {"system": system, "messages": [greeting], "max_tokens": _ANSWER_TOKENS}
+            return body | {"system": system, "messages": [greeting]}
         case "responses":
-            return body | {"instructions": system, "input": [greeting], "max_output_tokens": _ANSWER_TOKENS}
+            return body | {"instructions": system, "input": [greeting]}

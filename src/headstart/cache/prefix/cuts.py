@@ -25,8 +25,8 @@ def cuts(request: Request) -> list[Cut]:
     prompt = outline(request)
     found: list[Cut] = []
     digest, size = hash(prompt.tools), len(prompt.tools)
-    if isinstance(tools := request.body.get("tools"), list) and tools:
-        found.append(Cut(digest, size, "system", ("tools", len(tools) - 1)))
+    if tool := _last_tool(request):
+        found.append(Cut(digest, size, "system", tool))
     for turn in prompt.turns:
         digest = hash((digest, turn.role, turn.other, msgspec.json.encode(turn.media)))
         size += len(turn.other) + MEDIA_CHARS * len(turn.media)
@@ -48,6 +48,15 @@ def _line_ends(text: str) -> Iterator[int]:
     end, last = len(text) - len(text.lstrip()), len(text.rstrip())
     while end := text.find("\n", end + STRIDE, last) + 1:
         yield end
+
+
+def _last_tool(request: Request) -> JsonPath | None:
+    """One whose loading is deferred is not in the prompt, and cannot be marked."""
+    tools = request.body.get("tools")
+    for index, tool in reversed(list(enumerate(tools))) if isinstance(tools, list) else ():
+        if isinstance(tool, dict) and not tool.get("defer_loading"):
+            return ("tools", index)
+    return None
 
 
 def _last_leading_medium(request: Request, turn: Turn) -> JsonPath | None:

@@ -1,5 +1,6 @@
 """Whether two answers say the same. In doubt they do not: that costs hits, and never the bound."""
 
+import asyncio
 import difflib
 import logging
 
@@ -17,12 +18,7 @@ SAME_MEANING = 0.9  # the cosine at which two wordings count as one
 _SHARED_RUN = 4  # so many words in a row in both answers are boilerplate, and show nothing
 _LEAST_TO_EMBED = 8  # words; anything shorter is a name or a label, and must be the same
 _MOST_TO_EMBED = 190  # words; the embedding model reads no further
-_FILLER = frozenset(
-    words(
-        "a an the is are was were be been it its it's this that that's there please sure certainly just simply "
-        "also so well okay ok here here's i you your you'll will can of"
-    )
-)
+_FILLER = frozenset(words("a an the is are it it's this that please sure certainly just simply also well"))
 _INSTRUCTIONS = (
     "You compare two answers. Reply YES if the cached answer tells the person who asked the same "
     "as the fresh answer does: the same facts, figures, advice and decision, however they are worded. "
@@ -34,11 +30,11 @@ class Judge:
     def __init__(self, embedder: Embedder, calls: Calls, model: str | None) -> None:
         self._embedder, self._calls, self._model = embedder, calls, model
 
-    async def agree(self, question: str, cached: str, fresh: str, caller: str = "") -> bool:
+    async def agree(self, question: str, cached: str, fresh: str, parent: str | None = None) -> bool:
         if gist(cached) == gist(fresh):
             return True
         if self._model:
-            return await self._ask(question, cached, fresh, caller)
+            return await self._ask(question, cached, fresh, parent)
         if _document(cached) is not None or _document(fresh) is not None:
             return False
         return await self._same_meaning(words(cached), words(fresh))
@@ -50,18 +46,18 @@ class Judge:
             return False
         if len(_substance(one)) > 1 and _substance(one) == _substance(other):
             return True
-        one, other = _unshared(one, other)
+        one, other = await asyncio.to_thread(_unshared, one, other)
         if min(len(one), len(other)) < _LEAST_TO_EMBED:
             return False
         vectors = await self._embedder.embed([" ".join(one), " ".join(other)])
         return float(vectors[0] @ vectors[1]) >= SAME_MEANING
 
-    async def _ask(self, question: str, cached: str, fresh: str, caller: str) -> bool:
+    async def _ask(self, question: str, cached: str, fresh: str, parent: str | None) -> bool:
         material = msgspec.json.encode({"question": question, "cached": cached, "fresh": fresh}).decode()
         messages = [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": material}]
         body = {"model": self._model, "messages": messages}
         try:
-            request = self._calls.request("chat", body, purpose="audit", caller=caller)
+            request = self._calls.request("chat", body, purpose="audit", parent=parent)
             return words(text_of(await collect(self._calls, request)))[:1] == ["yes"]
         except CallError as error:
             log.warning("the judge %s failed, which counts as a disagreement: %s", self._model, error)

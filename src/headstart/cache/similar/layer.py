@@ -45,7 +45,7 @@ class Found(Struct):
 class Probe(Struct):
     scope: int
     question: str
-    caller: str
+    call: str
     lookup: asyncio.Task[Found]
 
 
@@ -71,7 +71,7 @@ class SimilarCache:
             return None
         lookup = cast("asyncio.Task[Found]", self._services.tasks.spawn(self._look_up(scope, passage.text)))
         self._track(lookup)
-        return Probe(scope, passage.text, request.caller, lookup)
+        return Probe(scope, passage.text, request.call.record.id, lookup)
 
     async def answer(self, probe: Probe, request: Request, began: float) -> Entry | None:
         lessons = self._memory.lessons(probe.scope) if self._ready.is_set() else None
@@ -137,7 +137,7 @@ class SimilarCache:
     async def _learn(self, probe: Probe, fresh: Entry) -> None:
         found, said = await probe.lookup, _text(fresh)
         group = _TOOL_CALL if said is None else _digest(gist(said))
-        if match := found.match:
+        if (match := found.match) and match.similarity >= RELATED:
             agreed = await self._agrees(probe, match.nearest, said)
             if agreed is not None and found.servable and match.nearest.key != fresh.key:
                 self._memory.compare(probe.scope, match.scores, agreed, time.time())
@@ -157,7 +157,7 @@ class SimilarCache:
         cached = _text(entry)
         if cached is None or said is None:
             return False
-        return await self._judge.agree(probe.question, cached, said, probe.caller)
+        return await self._judge.agree(probe.question, cached, said, probe.call)
 
 
 def _question(request: Request) -> Passage | None:

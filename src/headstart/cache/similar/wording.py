@@ -2,7 +2,8 @@
 
 import re
 
-_WORD = re.compile(r"(?<![\w-])-?\d+(?:[.,:/]\d+)*|\w+(?:'\w+)?|[+*/=<>%$€£¥^]")
+# A number, a word, or a sign that is more than punctuation.
+_WORD = re.compile(r"""(?<![\w-])-?\d+(?:[.,:/]\d+)*|\w+(?:'\w+)?|[^\w\s.,;:!?'"()`-]""")
 _NEGATION = re.compile(
     r"no|not|never|none|nobody|nothing|nowhere|neither|nor|non|without|cannot|unable|\w+n't"
     r"|(?:do|does|did|is|are|was|were|has|have|had|ca|wo|could|would|should|ai)nt"
