@@ -1,6 +1,9 @@
 """`headstart report`: percentiles, cost and savings of the recorded calls."""
 
+import gc
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -40,7 +43,7 @@ def report(
     except ValueError as error:
         raise UserError(f"--since: {error}") from error
     settings = load_config(config)
-    with open_history(settings) as history:
+    with _without_collections(), open_history(settings) as history:
         rollups = history.rollups(since=start, routes=None if route is None else [route])
     result = make_report(rollups, start, tuple(dict.fromkeys(by)), settings.routes)
     if json:
@@ -52,3 +55,14 @@ def report(
     else:
         whose = "" if route is None else f" on route {route!r}"
         print(f"No calls{whose} in the last {since}. Send some through `headstart serve`, or raise --since.")
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Walking SQLAlchemy's objects, as they load and again at exit, would be a fifth of the command."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,6 +1,6 @@
 """Where the time goes in a typical call, and in a slow one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -25,7 +25,7 @@ class Breakdown(Struct):
     whole_answer: Contrast
 
 
-def breakdown(calls: Sequence[CallRecord]) -> Breakdown:
+def breakdown(calls: Iterable[CallRecord]) -> Breakdown:
     """The application's own phases come first, so that this covers the user's whole wait."""
     waits = [
         {APP_PREFIX + name: ms for name, ms in call.app_phases.items()} | call.phases

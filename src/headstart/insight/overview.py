@@ -1,6 +1,7 @@
 """All that the dashboard shows of one stretch of time."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -78,7 +79,7 @@ def overview(
         ],
         routes=_routes(by_route, config),
         targets=_targets(rollups, utc_offset),
-        phases=breakdown(history.calls(limit=BREAKDOWN_CALLS, route=route, since=since)),
+        phases=breakdown(islice(history.each_call(route=route, since=since), BREAKDOWN_CALLS)),
         firing=firing,
         alerts=alerts[::-1][:MAX_ROWS],
     )

@@ -8,13 +8,17 @@ from numpy.typing import NDArray
 from headstart.ledger.sketch import LARGEST, Sketch, bucket_of, value_of
 
 _BUCKETS = bucket_of(LARGEST) + 1
+_PAIRS_AT_ONCE = 1 << 15  # numpy holds the GIL, and widens each pair to 16 bytes
 _ROUNDING = 1e-9
 
 
 class Distribution:
     def __init__(self, sketch: Sketch) -> None:
-        pairs = np.frombuffer(sketch, "<u2")
-        self.counts: NDArray[np.float64] = np.bincount(pairs[::2], pairs[1::2], _BUCKETS).astype(float)
+        pairs = np.frombuffer(sketch, "<u2").reshape(-1, 2)
+        self.counts: NDArray[np.float64] = np.zeros(_BUCKETS)
+        for at in range(0, len(pairs), _PAIRS_AT_ONCE):
+            buckets, counts = pairs[at : at + _PAIRS_AT_ONCE].T
+            self.counts += np.bincount(buckets, counts, _BUCKETS)
         self._up_to = self.counts.cumsum()
         self.count = int(self._up_to[-1])
 

@@ -10,6 +10,8 @@ from headstart.ledger.alert import Alert
 from headstart.ledger.database import Database
 from headstart.ledger.rollup import Rollup
 
+CALLS_AT_ONCE = 100
+
 
 class History:
     def __init__(self, database: Database) -> None:
@@ -31,6 +33,13 @@ class History:
         return self._database.read_now(
             partial(calls.newest, limit=limit, route=route, since=since, before=before)
         )
+
+    def each_call(self, *, route: str | None = None, since: float | None = None) -> Iterator[CallRecord]:
+        """Newest first, in flat memory."""
+        last = None
+        while calls := self.calls(limit=CALLS_AT_ONCE, route=route, since=since, before=last):
+            yield from calls
+            last = calls[-1]
 
     def call(self, call_id: str) -> CallRecord | None:
         if not self._database.exists():

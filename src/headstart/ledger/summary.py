@@ -1,9 +1,10 @@
 """What is kept of any number of calls. Every field adds up, so summaries merge without loss."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from headstart.ledger.sketch import Sketch, compact
 
@@ -69,9 +70,15 @@ class Summary(Struct, array_like=True, gc=False):
     prefix_saved_usd: float = 0.0  # less what writing to the provider's cache cost
 
 
+_COLUMNS = [
+    (attrgetter(name), b"".join if isinstance(empty, bytes) else sum)
+    for name, empty in asdict(Summary()).items()
+]
+
+
 def merged(summaries: Sequence[Summary]) -> Summary:
-    columns = zip(*map(astuple, summaries), strict=True)
-    return Summary(*(b"".join(each) if isinstance(each[0], bytes) else sum(each) for each in columns))  # type: ignore[arg-type]
+    # A field at a time, so that no step holds the GIL for long.
+    return Summary(*[add(map(field, summaries)) for field, add in _COLUMNS])  # type: ignore[arg-type]
 
 
 def compacted(summary: Summary) -> Summary:

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 CALLS_AT_ONCE = 500  # a longer list is streamed, so that it takes no more memory
 MAX_WINDOW = 366 * DAY
-FLUSH_WAIT = 10  # seconds
+FLUSH_WAIT, READ_WAIT = 10, 20  # seconds
 _HEADERS = {
     "content-type": "application/json",
     "cache-control": "no-store",
@@ -92,7 +92,10 @@ class AdminApi:
 
     async def _read(self, read: Callable[[], T]) -> T:
         try:
-            return await asyncio.wrap_future(self._thread.submit(read))
+            async with asyncio.timeout(READ_WAIT):
+                return await asyncio.wrap_future(self._thread.submit(read))
+        except TimeoutError as error:
+            raise RecordsUnavailable("the database does not answer") from error
         except DatabaseUnavailable as error:
             raise RecordsUnavailable(f"the records cannot be read just now: {error}") from error
 

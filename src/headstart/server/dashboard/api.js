@@ -19,7 +19,7 @@ export async function get(path, query = {}) {
 export async function* chunks(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let read; !(read = await reader.read()).done; ) {
+  for (let read; !(read = await reader.read()).done;) {
     const lines = (rest + read.value).split(/\r\n?|\n/);
     rest = lines.pop();
     for (const data of lines.filter((line) => line.startsWith("data:")).map((line) => line.slice(5).trim())) {

@@ -1,7 +1,7 @@
 // Each route against its budget, and the alerts.
 
 import { card, h, meter, note, pill, stats, table } from "./dom.js";
-import { count, dollars, duration, moment, percent, speed } from "./units.js";
+import { counted, dollars, duration, moment, percent, speed } from "./units.js";
 
 const MEASURES = { ttft: "TTFT", total: "Total", tps: "Speed" };
 const LIMIT_AT = 0.7; // of a meter's width
@@ -9,21 +9,34 @@ const LIMIT_AT = 0.7; // of a meter's width
 const objectiveName = (key) => key.replace(/(.*)_/, (_, measure) => `${MEASURES[measure]} `);
 
 export const alertBanner = (alert) =>
-  h("p.banner.bad", h("b", `${alert.route}: ${objectiveName(alert.objective)} `), `${alert.text}. Firing since ${moment(alert.time)}.`);
+  h(
+    "p.banner.bad",
+    h("b", `${alert.route}: ${objectiveName(alert.objective)} `),
+    `${alert.text}. Firing since ${moment(alert.time)}.`,
+  );
 
 export function alertsCard(alerts) {
-  const row = (alert) => [moment(alert.time), alert.firing ? pill("bad", "Fired") : pill("good", "Resolved"), alert.route, `${objectiveName(alert.objective)} ${alert.text}`];
+  const row = (alert) => [
+    moment(alert.time),
+    alert.firing ? pill("bad", "Fired") : pill("good", "Resolved"),
+    alert.route,
+    h(".wrapping", `${objectiveName(alert.objective)} ${alert.text}`),
+  ];
   return card("Alerts", null, table(["When", "<State", "<Route", "<What"], alerts.map(row)));
 }
 
 export function routeCard({ name, figures, verdicts }, chosen, choose) {
-  const title = h("button", { title: chosen ? "Show all routes" : "Show only this route", onclick: () => choose(chosen ? "" : name) }, name);
-  const totals = `${count(figures.calls)} calls · ${percent(figures.errors, figures.calls)} errors · cost ${dollars(figures.cost_usd)}`;
+  const title = h(
+    "button",
+    { title: chosen ? "Show all routes" : "Show only this route", onclick: () => choose(chosen ? "" : name) },
+    name,
+  );
+  const totals = `${counted(figures.calls, "call")} · ${percent(figures.errors, figures.calls)} errors · cost ${dollars(figures.cost_usd)}`;
   return h(
     chosen ? "section.card.route.chosen" : "section.card.route",
     h(".spread", h("h3", title), status(figures, verdicts)),
     verdicts.length ? verdicts.map(objective) : unbudgeted(figures),
-    note(totals),
+    figures.calls > 0 && note(totals),
   );
 }
 
@@ -38,7 +51,11 @@ function objective({ objective: key, limit, observed, held, misses, calls, allow
   const atLeast = key.startsWith("tps");
   const show = atLeast ? (value) => `${speed(value)} tok/s` : duration;
   const tone = held === null ? "muted" : held ? "good" : "bad";
-  const figure = h("span", h(`b.${tone}`, show(observed)), h("span.muted", ` ${atLeast ? "at least" : "of"} ${show(limit)}`));
+  const figure = h(
+    "span",
+    h(`b.${tone}`, show(observed)),
+    h("span.muted", ` ${atLeast ? "at least" : "of"} ${show(limit)}`),
+  );
   return h(
     "",
     { title: `${percent(misses, calls)} of calls missed this; ${percent(allowed, 1)} may` },
@@ -48,6 +65,10 @@ function objective({ objective: key, limit, observed, held, misses, calls, allow
 }
 
 const unbudgeted = (figures) => [
-  stats({ "TTFT p95": duration(figures.ttft_ms.p95), "Tok/s p50": speed(figures.tokens_per_second.p50), "Total p95": duration(figures.total_ms.p95) }),
+  stats({
+    "TTFT p95": duration(figures.ttft_ms.p95),
+    "Tok/s p50": speed(figures.tokens_per_second.p50),
+    "Total p95": duration(figures.total_ms.p95),
+  }),
   note("For objectives and alerts, use a route with ", h("code", 'budget = "chat"'), "."),
 ];

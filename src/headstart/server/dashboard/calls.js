@@ -6,7 +6,17 @@ import { APP, spansOf } from "./phases.js";
 import { count, dollars, duration, moment, speed } from "./units.js";
 
 const TONES = { ok: "good", error: "bad", timeout: "bad", cancelled: "warn", lost: "muted" };
-const NOTES = ["routing", "caching", "prefix", "context", "cap", "retrieval", "easy", "passed_over", "dropped"];
+const NOTES = [
+  "routing",
+  "caching",
+  "prefix",
+  "context",
+  "cap",
+  "retrieval",
+  "easy",
+  "passed_over",
+  "dropped",
+];
 const FILTERS = {
   Newest: (calls) => calls,
   Slowest: (calls) => calls.toSorted((a, b) => (b.ttft_ms ?? b.total_ms) - (a.ttft_ms ?? a.total_ms)),
@@ -16,14 +26,28 @@ const FILTERS = {
 const ROWS = 100;
 
 export const callLink = (id) => `#call/${encodeURIComponent(id)}`;
-const outcome = (ended) => pill(TONES[ended.outcome], ended.outcome === "error" && ended.status >= 400 ? `error ${ended.status}` : ended.outcome);
+const outcome = (ended) =>
+  pill(
+    TONES[ended.outcome],
+    ended.outcome === "error" && ended.status >= 400 ? `error ${ended.status}` : ended.outcome,
+  );
 const cost = (usd, estimated) => (estimated && usd ? "~" : "") + dollars(usd);
 
 export function callList(calls, filter, chooseFilter) {
   if (!calls.length) return welcome();
   const shown = FILTERS[filter](calls).slice(0, ROWS);
   const scale = Math.max(...shown.map((call) => call.total_ms));
-  const choice = (name) => h("label.choice", h("input", { type: "radio", name: "filter", checked: name === filter, onchange: () => chooseFilter(name) }), name);
+  const choice = (name) =>
+    h(
+      "label.choice",
+      h("input", {
+        type: "radio",
+        name: "filter",
+        checked: name === filter,
+        onchange: () => chooseFilter(name),
+      }),
+      name,
+    );
   const row = (call) => [
     h("a", { href: callLink(call.id) }, moment(call.time)),
     call.route,
@@ -35,21 +59,44 @@ export function callList(calls, filter, chooseFilter) {
     `${count(call.input_tokens)} → ${count(call.output_tokens)}`,
     cost(call.cost_usd, call.cost_estimated),
   ];
-  const list = table(["Time", "<Route", "<Target", "<Outcome", "<Phases", "TTFT", "Total", "Tokens", "Cost"], shown.map(row));
-  list.onclick = (event) => event.target.closest("a") || event.target.closest("tr")?.querySelector("a")?.click();
-  return card("Calls", `Among the latest ${count(calls.length)}`, h(".row", Object.keys(FILTERS).map(choice)), shown.length ? list : note("None of them."));
+  const list = table(
+    ["Time", "<Route", "<Target", "<Outcome", "<Phases", "TTFT", "Total", "Tokens", "Cost"],
+    shown.map(row),
+  );
+  list.onclick = (event) =>
+    event.target.closest("a") || event.target.closest("tr")?.querySelector("a")?.click();
+  return card(
+    "Calls",
+    `Among the latest ${count(calls.length)}`,
+    h(".row", Object.keys(FILTERS).map(choice)),
+    shown.length ? list : note("None of them."),
+  );
 }
 
 function tags(call) {
   const cached = !["off", "miss"].includes(call.cache);
-  return [cached && `cache ${call.cache}`, call.attempts.length > 1 && `${call.attempts.length} attempts`, call.purpose].filter(Boolean);
+  return [
+    cached && `cache ${call.cache}`,
+    call.attempts.length > 1 && `${call.attempts.length} attempts`,
+    call.purpose,
+  ].filter(Boolean);
 }
 
 export function callDetail(call, close) {
-  const figures = { TTFT: duration(call.ttft_ms), Total: duration(call.total_ms), "Tok/s": speed(call.tokens_per_second), "Longest gap": duration(call.longest_gap_ms), Cost: cost(call.cost_usd, call.cost_estimated) };
+  const figures = {
+    TTFT: duration(call.ttft_ms),
+    Total: duration(call.total_ms),
+    "Tok/s": speed(call.tokens_per_second),
+    "Longest gap": duration(call.longest_gap_ms),
+    Cost: cost(call.cost_usd, call.cost_estimated),
+  };
   return h(
     ".card",
-    h(".spread", h(".row", h("h2", call.route), outcome(call), note(moment(call.time))), h("button", { onclick: close }, "Close")),
+    h(
+      ".spread",
+      h(".row", h("h2", call.route), outcome(call), note(moment(call.time))),
+      h("button", { onclick: close }, "Close"),
+    ),
     call.error && h("p.banner.bad", call.error),
     stats(figures),
     waterfall(call),
@@ -62,11 +109,17 @@ export function callDetail(call, close) {
 function waterfall(call) {
   const own = Object.entries(call.app_phases).map(([name, ms]) => [APP + name, ms]);
   const arrival = own.reduce((sum, [, ms]) => sum + ms, 0);
-  const scale = arrival + Math.max(call.total_ms, ...call.attempts.map((each) => each.started_ms + each.duration_ms));
+  const scale =
+    arrival + Math.max(call.total_ms, ...call.attempts.map((each) => each.started_ms + each.duration_ms));
   const spans = spansOf({ ...Object.fromEntries(own), ...call.phases }).filter((span) => span.ms > 0);
   const phase = (span) => [h("span", span.label), track([span], scale), h("span", duration(span.ms))];
   const attempt = (each) => [
-    h("", h("b", each.target), note(`${each.role} `, outcome(each), ` ${cost(each.cost_usd, each.estimated)}`), each.error && note(each.error)),
+    h(
+      "",
+      h("b", each.target),
+      note(`${each.role} `, outcome(each), ` ${cost(each.cost_usd, each.estimated)}`),
+      each.error && note(each.error),
+    ),
     track(attemptSpans(each, arrival + each.started_ms), scale),
     h("span", duration(each.duration_ms)),
   ];
@@ -79,19 +132,43 @@ function attemptSpans(attempt, start) {
   const failed = TONES[attempt.outcome] === "bad";
   const ms = attempt.duration_ms - waited;
   return [
-    { start, ms: waited, faded, color: failed && !ms ? "bad" : "accent", title: `Waiting: ${duration(waited)}` },
+    {
+      start,
+      ms: waited,
+      faded,
+      color: failed && !ms ? "bad" : "accent",
+      title: `Waiting: ${duration(waited)}`,
+    },
     { start: start + waited, ms, faded, color: failed ? "bad" : "good", title: `Answering: ${duration(ms)}` },
   ];
 }
 
 function facts(call) {
-  const said = (value) => (Array.isArray(value) ? value.map(said).join(", ") : value?.constructor === Object ? pairs(value) : typeof value === "number" ? String(+value.toPrecision(6)) : String(value));
-  const pairs = (object) => Object.entries(object).map(([key, value]) => `${key.replaceAll("_", " ")}: ${said(value)}`).join(" · ");
+  const said = (value) =>
+    Array.isArray(value)
+      ? value.map(said).join(", ")
+      : value?.constructor === Object
+        ? pairs(value)
+        : typeof value === "number"
+          ? String(+value.toPrecision(6))
+          : String(value);
+  const pairs = (object) =>
+    Object.entries(object)
+      .map(([key, value]) => `${key.replaceAll("_", " ")}: ${said(value)}`)
+      .join(" · ");
   const all = {
     call: call.id,
     api: `${call.api}, ${call.stream ? "streamed" : "not streamed"}`,
     tokens: `${count(call.input_tokens)} in, ${count(call.cached_tokens)} of them cached; ${count(call.output_tokens)} out`,
-    ...Object.fromEntries(["stop", "cache", "region", "caller", "session", "purpose", ...NOTES].map((key) => [key, said(call[key] ?? "")])),
+    ...Object.fromEntries(
+      ["stop", "cache", "region", "caller", "session", "purpose", ...NOTES].map((key) => [
+        key,
+        said(call[key] ?? ""),
+      ]),
+    ),
   };
-  return h("dl.facts", Object.entries(all).map(([key, text]) => text !== "" && [h("dt", key.replace("_", " ")), h("dd", text)]));
+  return h(
+    "dl.facts",
+    Object.entries(all).map(([key, text]) => text !== "" && [h("dt", key.replace("_", " ")), h("dd", text)]),
+  );
 }

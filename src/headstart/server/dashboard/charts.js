@@ -30,22 +30,36 @@ const resizes = new ResizeObserver((entries) => {
 export function timeChart({ times, series, show, waits = false, bars = false, height = 190 }) {
   const legend = h(".legend");
   const explain = (at) => {
-    const entry = (each) => h("span", swatch(each.color), `${each.name} `, h("b", show(at == null ? each.overall : each.values[at])));
+    const entry = (each) =>
+      h(
+        "span",
+        swatch(each.color),
+        `${each.name} `,
+        h("b", show(at == null ? each.overall : each.values[at])),
+      );
     fill(legend, series.map(entry), at != null && h("span", moment(times[at])));
   };
-  const element = h(".chart", { role: "img", ariaLabel: series.map((each) => each.name).join(", "), style: { height: `${height}px` } });
+  const element = h(".chart", {
+    role: "img",
+    ariaLabel: series.map((each) => each.name).join(", "),
+    style: { height: `${height}px` },
+  });
   element.mount = (size) => {
     const options = {
       ...size,
       padding: [8, 10, 0, 0],
       legend: { show: false },
       cursor: { y: false, drag: { x: false } },
-      scales: { x: { range: timeRange(times) }, y: waits ? { distr: 3, range: logRange } : { range: (_, __, top) => [0, top * 1.1 || 1] } },
+      scales: {
+        x: { range: timeRange(times) },
+        y: waits ? { distr: 3, range: logRange } : { range: (_, __, top) => [0, top * 1.1 || 1] },
+      },
       axes: axes(times, show, waits),
       series: [{}, ...series.map(bars ? barStyle : lineStyle)],
       hooks: { drawClear: waits ? [drawBands] : [], setCursor: [(plot) => explain(plot.cursor.idx)] },
     };
-    const drawable = (values) => (waits ? values.map((ms) => (ms === null ? null : Math.max(ms, 0.1))) : values);
+    const drawable = (values) =>
+      waits ? values.map((ms) => (ms === null ? null : Math.max(ms, 0.1))) : values;
     return new uPlot(options, [times, ...series.map((each) => drawable(each.values))], element);
   };
   explain(null);
@@ -58,15 +72,29 @@ function timeRange(times) {
   return [times[0] - half, times.at(-1) + half];
 }
 
-const logRange = (_, least, most) => [Math.min((least ?? 500) / 1.4, 500), Math.max((most ?? 0) * 1.4, 10_000)];
+const logRange = (_, least, most) => [
+  Math.min((least ?? 500) / 1.4, 500),
+  Math.max((most ?? 0) * 1.4, 10_000),
+];
 
 function axes(times, show, waits) {
-  const common = { stroke: resolved("muted"), font: `11px ${getComputedStyle(document.body).fontFamily}`, ticks: { show: false } };
+  const common = {
+    stroke: resolved("muted"),
+    font: `11px ${getComputedStyle(document.body).fontFamily}`,
+    ticks: { show: false },
+  };
   const days = times.at(-1) - times[0] > 2 * 86400;
-  const parts = days ? { month: "short", day: "numeric" } : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  const parts = days
+    ? { month: "short", day: "numeric" }
+    : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
   const when = (seconds) => new Date(seconds * 1000).toLocaleString([], parts);
   const x = { ...common, size: 24, space: 64, grid: { show: false }, values: (_, ticks) => ticks.map(when) };
-  const y = { ...common, size: 52, grid: { stroke: resolved("line"), width: 1 }, values: (_, ticks) => ticks.map(show) };
+  const y = {
+    ...common,
+    size: 52,
+    grid: { stroke: resolved("line"), width: 1 },
+    values: (_, ticks) => ticks.map(show),
+  };
   if (days) x.incrs = [1, 2, 4, 7, 14].map((each) => each * 86400);
   if (waits) Object.assign(y, { splits: waitTicks, filter: (_, ticks) => ticks });
   return [x, y];
@@ -98,8 +126,14 @@ function drawBands(plot) {
 
 function lineStyle({ color, values }) {
   const stroke = resolved(color);
-  const alone = values.flatMap((value, at) => (value !== null && values[at - 1] == null && values[at + 1] == null ? [at] : []));
-  return { stroke, width: 1.75, points: { show: false, filter: () => (alone.length ? alone : null), size: 6, fill: stroke } };
+  const alone = values.flatMap((value, at) =>
+    value !== null && values[at - 1] == null && values[at + 1] == null ? [at] : [],
+  );
+  return {
+    stroke,
+    width: 1.75,
+    points: { show: false, filter: () => (alone.length ? alone : null), size: 6, fill: stroke },
+  };
 }
 
 const barStyle = ({ color }) => ({

@@ -23,13 +23,24 @@ export const card = (title, aside, ...body) =>
   h("section.card", { ariaLabel: title }, h(".spread", h("h2", title), aside && note(aside)), body);
 
 export const stats = (pairs) =>
-  h("dl.stats", Object.entries(pairs).map(([name, value]) => h("", h("dt", name), h("dd", value))));
+  h(
+    "dl.stats",
+    Object.entries(pairs).map(([name, value]) => h("", h("dt", name), h("dd", value))),
+  );
 
 // A heading that starts with "<" marks a column of words, which is set to the left.
 export function table(headings, rows) {
   const cell = (tag, content, at) => h(headings[at].startsWith("<") ? `${tag}.words` : tag, content);
-  const head = h("tr", headings.map((heading, at) => cell("th", heading.replace("<", ""), at)));
-  const body = rows.map((row) => h("tr", row.map((content, at) => cell("td", content, at))));
+  const head = h(
+    "tr",
+    headings.map((heading, at) => cell("th", heading.replace("<", ""), at)),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      row.map((content, at) => cell("td", content, at)),
+    ),
+  );
   return h(".scroll", h("table", h("thead", head), h("tbody", body)));
 }
 
@@ -43,7 +54,11 @@ export function meter(share, tone = "", mark = null) {
 // Spans of time on one scale: each has a start, a length in ms, a colour and a title.
 export function track(spans, scale) {
   const bar = ({ start, ms, color, title, faded }) => {
-    const style = { left: cssShare(start / scale), width: cssShare(ms / scale), background: `var(--${color})` };
+    const style = {
+      left: cssShare(start / scale),
+      width: cssShare(ms / scale),
+      background: `var(--${color})`,
+    };
     return h(faded ? "i.faded" : "i", { style, title });
   };
   return h(".track", spans.filter((span) => span.ms > 0).map(bar));

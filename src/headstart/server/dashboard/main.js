@@ -70,7 +70,10 @@ function complain(error) {
 
 async function openCall(id) {
   try {
-    fill(dialog, callDetail(await get(`api/calls/${id}`), () => dialog.close()));
+    fill(
+      dialog,
+      callDetail(await get(`api/calls/${id}`), () => dialog.close()),
+    );
     dialog.showModal();
   } catch (error) {
     complain(error);
@@ -84,7 +87,8 @@ async function navigate() {
     dialog.close();
   }
   for (const view of Object.keys(VIEWS)) element(view).hidden = view !== state.view;
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${state.view}` ? "page" : null;
+  for (const link of document.querySelectorAll("nav a"))
+    link.ariaCurrent = link.hash === `#${state.view}` ? "page" : null;
   route.hidden = state.view === "playground";
   range.hidden = state.view !== "overview";
   if (name !== "call" || !element(state.view).hasChildNodes()) await refresh();

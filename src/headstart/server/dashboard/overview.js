@@ -6,23 +6,31 @@ import { timeChart } from "./charts.js";
 import { card, h, note, stats, table } from "./dom.js";
 import { phasesCard } from "./phases.js";
 import { targetsCard } from "./targets.js";
-import { count, dollars, duration, percent, speed } from "./units.js";
+import { count, counted, dollars, duration, percent, speed } from "./units.js";
 
 const PERCENTILE_COLORS = { p50: "teal", p95: "accent", p99: "pink" };
-const LAYERS = { exact: "Exact", join: "Joined", similar: "Similar", precomputed: "Precomputed", prefix: "Prefix" };
-const DIRECT_ROUTES_SHOWN = 6;
+const LAYERS = {
+  exact: "Exact",
+  join: "Joined",
+  similar: "Similar",
+  precomputed: "Precomputed",
+  prefix: "Prefix",
+};
+const UNBUDGETED_SHOWN = 3; // the busiest; the others are in the menu of routes
 
 export function overview(data, route, chooseRoute) {
   const { overall, routes } = data;
-  const shown = routes.filter((each, at) => each.verdicts.length || each.name === route || at < DIRECT_ROUTES_SHOWN);
-  const top = [
+  const banners = [
     data.trouble && h("p.banner.warn", `New records are waiting in memory: ${data.trouble}`),
     data.firing.map(alertBanner),
-    shown.length > 0 && h(".columns.fill", shown.map((each) => routeCard(each, each.name === route, chooseRoute))),
   ];
-  if (!overall.calls && !overall.background_calls) return [top, welcome(route || routes[0]?.name)];
+  const cards = worthShowing(routes, route).map((each) => routeCard(each, each.name === route, chooseRoute));
+  const budgets = cards.length > 0 && h(".columns.fill", cards);
+  if (!overall.calls && !overall.background_calls)
+    return [banners, welcome(route || routes[0]?.name), budgets];
   return [
-    top,
+    banners,
+    budgets,
     h(
       ".columns",
       percentilesCard(data, "Time to first token", "ttft_ms", { show: duration, waits: true }),
@@ -36,14 +44,30 @@ export function overview(data, route, chooseRoute) {
   ];
 }
 
+function worthShowing(routes, chosen) {
+  const others = routes.filter((each) => !each.verdicts.length && each.figures.calls);
+  const busiest = others.sort((a, b) => b.figures.calls - a.figures.calls).slice(0, UNBUDGETED_SHOWN);
+  return routes.filter((each) => each.verdicts.length || each.name === chosen || busiest.includes(each));
+}
+
 export function welcome(model = "local") {
   const body = JSON.stringify({ model, stream: true, messages: [{ role: "user", content: "Hello!" }] });
   const quoted = `'${body.replaceAll("'", "'\\''")}'`;
   return h(
     "section.card.welcome",
     h("h2", "No calls in this range"),
-    h("p", "Set your SDK's base URL to ", h("code", address("v1").href), ", try the ", h("a", { href: "#playground" }, "playground"), ", or run:"),
-    h("pre", `curl -N ${address("v1/chat/completions")} \\\n  -H 'content-type: application/json' \\\n  -d ${quoted}`),
+    h(
+      "p",
+      "Set your SDK's base URL to ",
+      h("code", address("v1").href),
+      ", try the ",
+      h("a", { href: "#playground" }, "playground"),
+      ", or run:",
+    ),
+    h(
+      "pre",
+      `curl -N ${address("v1/chat/completions")} \\\n  -H 'content-type: application/json' \\\n  -d ${quoted}`,
+    ),
     note("Calls show here as they end. For older ones, choose a longer range above."),
   );
 }
@@ -59,41 +83,74 @@ function percentilesCard({ timeline, overall }, title, measure, options) {
 }
 
 function cachesCard({ cache, capped, cut_by_cap }) {
-  const row = ([name, layer]) => [LAYERS[name], percent(layer.hits, layer.lookups), duration(layer.saved_ms), dollars(layer.saved_usd)];
+  const row = ([name, layer]) => [
+    LAYERS[name],
+    percent(layer.hits, layer.lookups),
+    duration(layer.saved_ms),
+    dollars(layer.saved_usd),
+  ];
   const rows = Object.entries(cache).map(row);
   return card(
     "Caches",
     null,
     rows.length > 0 && table(["Layer", "Hit rate", "Time saved", "Saved"], rows),
-    !cache.exact && note("To answer repeats at once, give a route ", h("code", 'cache = { ttl = "1h" }'), "."),
+    !cache.exact &&
+      note("To answer repeats at once, give a route ", h("code", 'cache = { ttl = "1h" }'), "."),
     capped > 0 && note(`Output caps cut ${percent(cut_by_cap, capped)} of ${count(capped)} capped answers.`),
   );
 }
 
 function racesCard(all) {
-  const failovers = note(`${count(all.failovers)} calls failed over to another target; ${count(all.errors)} ended in an error.`);
+  const failovers = note(
+    `${counted(all.failovers, "call")} failed over to another target; ${count(all.errors)} ended in an error.`,
+  );
   if (!all.races) {
-    return card("Races", null, note("To cut the slow tail, give a route ", h("code", 'race = { head_start = "auto" }'), "."), failovers);
+    return card(
+      "Races",
+      null,
+      note("To cut the slow tail, give a route ", h("code", 'race = { head_start = "auto" }'), "."),
+      failovers,
+    );
   }
   return card(
     "Races",
     null,
     stats({ Raced: count(all.races), "Of all calls": percent(all.races, all.calls) }),
     stats({ "Won by the hedge": count(all.hedge_wins), "Of all races": percent(all.hedge_wins, all.races) }),
-    stats({ "Losers' cost, estimated": dollars(all.cost_usd && all.loser_cost_usd), "Of all spend": percent(all.loser_cost_usd, all.cost_usd) }),
+    stats({
+      "Losers' cost, estimated": dollars(all.cost_usd && all.loser_cost_usd),
+      "Of all spend": percent(all.loser_cost_usd, all.cost_usd),
+    }),
     failovers,
   );
 }
 
 function spendCard({ timeline, overall }) {
   const tokens = `${count(overall.input_tokens)} tokens in, ${percent(overall.cached_tokens, overall.input_tokens)} of them cached; ${count(overall.output_tokens)} out.`;
-  const part = (name, color, key) => ({ name, color, overall: overall[key], values: timeline.map((moment) => moment[key]) });
+  const part = (name, color, key) => ({
+    name,
+    color,
+    overall: overall[key],
+    values: timeline.map((moment) => moment[key]),
+  });
   const series = [part("All", "accent", "cost_usd"), part("Losers", "pink", "loser_cost_usd")];
   return card(
     "Spend",
     null,
-    overall.cost_usd !== null && timeChart({ times: timeline.map((moment) => moment.time), series, show: dollars, bars: true, height: 150 }),
+    overall.cost_usd !== null &&
+      timeChart({
+        times: timeline.map((moment) => moment.time),
+        series,
+        show: dollars,
+        bars: true,
+        height: 150,
+      }),
     note(tokens),
-    overall.unpriced_attempts > 0 && note(`${count(overall.unpriced_attempts)} attempts have no known price: set their models' `, h("code", "prices"), "."),
+    overall.unpriced_attempts > 0 &&
+      note(
+        `No price is known for ${counted(overall.unpriced_attempts, "attempt")}: set their models' `,
+        h("code", "prices"),
+        ".",
+      ),
   );
 }

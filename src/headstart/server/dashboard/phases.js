@@ -1,7 +1,7 @@
 // The phases of a call: their names and colours, and where the time goes.
 
 import { card, h, note, swatch, track } from "./dom.js";
-import { count, duration } from "./units.js";
+import { counted, duration } from "./units.js";
 
 export const APP = "app:";
 
@@ -30,7 +30,10 @@ export function spansOf(phases) {
   return Object.keys(phases)
     .sort((a, b) => ORDER.indexOf(a) - ORDER.indexOf(b))
     .map((name) => {
-      const applications = [`App: ${name.slice(APP.length)}`, APP_COLORS[own.indexOf(name) % APP_COLORS.length]];
+      const applications = [
+        `App: ${name.slice(APP.length)}`,
+        APP_COLORS[own.indexOf(name) % APP_COLORS.length],
+      ];
       const [label, color] = own.includes(name) ? applications : (PHASES.get(name) ?? [name, "slate"]);
       const ms = phases[name];
       return { name, label, color, ms, start: (start += ms) - ms, title: `${label}: ${duration(ms)}` };
@@ -41,8 +44,15 @@ const lengthOf = (spans) => spans.reduce((sum, span) => sum + span.ms, 0);
 
 export function phasesCard({ calls, first_output, whole_answer }) {
   if (!calls) return card("Where the time goes", null, note("No call in this range has finished yet."));
-  const both = [contrast("Until the first output", first_output), contrast("Until the whole answer", whole_answer)];
-  return card("Where the time goes", `The latest ${count(calls)} answered calls`, h(".columns.apart", both));
+  const both = [
+    contrast("Until the first output", first_output),
+    contrast("Until the whole answer", whole_answer),
+  ];
+  return card(
+    "Where the time goes",
+    `The latest ${counted(calls, "answered call")}`,
+    h(".columns.apart", both),
+  );
 }
 
 function contrast(title, { median, tail }) {
@@ -52,6 +62,16 @@ function contrast(title, { median, tail }) {
   const lane = (name, spans) => [h("span", name), track(spans, scale), h("b", duration(lengthOf(spans)))];
   const entry = (span, at) =>
     Math.max(span.ms, slow[at].ms) > scale / 200 &&
-    h("span", swatch(span.color), `${span.label} `, h("b", `${duration(span.ms)} → ${duration(slow[at].ms)}`));
-  return h(".stack", h("h3.muted", title), h(".lanes", lane("Median", typical), lane("Slowest 5%", slow)), h(".legend", typical.map(entry)));
+    h(
+      "span",
+      swatch(span.color),
+      `${span.label} `,
+      h("b", `${duration(span.ms)} → ${duration(slow[at].ms)}`),
+    );
+  return h(
+    ".stack",
+    h("h3.muted", title),
+    h(".lanes", lane("Median", typical), lane("Slowest 5%", slow)),
+    h(".legend", typical.map(entry)),
+  );
 }

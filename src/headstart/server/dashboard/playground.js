@@ -3,16 +3,28 @@
 import { address, checked, chunks, get } from "./api.js";
 import { callLink } from "./calls.js";
 import { card, fill, h, note, pill, stats } from "./dom.js";
-import { count, duration, speed } from "./units.js";
+import { duration, speed } from "./units.js";
 
 export async function playground() {
   const models = (await get("v1/models")).data.map((model) => model.id);
-  const choice = (name, chosen) => h("label.choice", h("input", { type: "checkbox", value: name, checked: chosen }), name);
-  const choices = h(".row.choices", models.map((name, at) => choice(name, at === 0)));
-  const prompt = h("textarea", { rows: 3, ariaLabel: "Prompt", required: true, value: "Explain tail latency in two sentences." });
+  const choice = (name, chosen) =>
+    h("label.choice", h("input", { type: "checkbox", value: name, checked: chosen }), name);
+  const choices = h(
+    ".row.choices",
+    models.map((name, at) => choice(name, at === 0)),
+  );
+  const prompt = h("textarea", {
+    rows: 3,
+    ariaLabel: "Prompt",
+    required: true,
+    value: "Explain tail latency in two sentences.",
+  });
   const other = h("input", { ariaLabel: "Another target", placeholder: "or any provider/model" });
   const button = h("button.primary", "Send");
-  const answers = h(".columns", note("Tick one or more routes or targets, then send. These are real calls, at their usual cost."));
+  const answers = h(
+    ".columns",
+    note("Tick one or more routes or targets, then send. These are real calls, at their usual cost."),
+  );
   let running = null;
 
   async function send(event) {
@@ -24,14 +36,20 @@ export async function playground() {
     running = new AbortController();
     button.textContent = "Stop";
     const lanes = names.map((name) => new Lane(name));
-    fill(answers, lanes.map((lane) => lane.element));
+    fill(
+      answers,
+      lanes.map((lane) => lane.element),
+    );
     await Promise.all(lanes.map((lane) => lane.run(prompt.value, running.signal)));
     running = null;
     button.textContent = "Send";
   }
 
   prompt.onkeydown = (event) => event.key === "Enter" && (event.metaKey || event.ctrlKey) && button.click();
-  return [card("Playground", null, h("form.stack", { onsubmit: send }, choices, prompt, h(".row", button, other))), answers];
+  return [
+    card("Playground", null, h("form.stack", { onsubmit: send }, choices, prompt, h(".row", button, other))),
+    answers,
+  ];
 }
 
 class Lane {
@@ -45,7 +63,13 @@ class Lane {
     this.text = h("span");
     this.footer = note();
     const answer = h(".answer", this.reasoning, this.text);
-    this.element = h("section.card.lane", h(".spread", h("h3", model), this.state), this.timings, answer, this.footer);
+    this.element = h(
+      "section.card.lane",
+      h(".spread", h("h3", model), this.state),
+      this.timings,
+      answer,
+      this.footer,
+    );
   }
 
   async run(prompt, signal) {
@@ -64,11 +88,28 @@ class Lane {
   }
 
   async stream(prompt, signal) {
-    const body = { model: this.model, messages: [{ role: "user", content: prompt }], stream: true, stream_options: { include_usage: true } };
+    const body = {
+      model: this.model,
+      messages: [{ role: "user", content: prompt }],
+      stream: true,
+      stream_options: { include_usage: true },
+    };
     const headers = { "content-type": "application/json" };
-    const response = await fetch(address("v1/chat/completions"), { method: "POST", headers, body: JSON.stringify(body), signal });
-    const [id, target, cache] = ["call", "target", "cache"].map((name) => response.headers.get(`x-headstart-${name}`));
-    if (id) fill(this.footer, `${target ?? "no target"} · cache ${cache} · `, h("a", { href: callLink(id) }, "waterfall"));
+    const response = await fetch(address("v1/chat/completions"), {
+      method: "POST",
+      headers,
+      body: JSON.stringify(body),
+      signal,
+    });
+    const [id, target, cache] = ["call", "target", "cache"].map((name) =>
+      response.headers.get(`x-headstart-${name}`),
+    );
+    if (id)
+      fill(
+        this.footer,
+        `${target ?? "no target"} · cache ${cache} · `,
+        h("a", { href: callLink(id) }, "waterfall"),
+      );
     for await (const chunk of chunks(await checked(response))) this.take(chunk);
   }
 
@@ -89,7 +130,11 @@ class Lane {
     const tokens = this.tokens ?? this.pieces;
     const shown = this.visible ?? (running ? now : null);
     const rate = this.last > this.first ? (1000 * (tokens - 1)) / (this.last - this.first) : null;
-    const figures = { TTFT: duration(shown && shown - this.began), "Tok/s": speed(rate), Total: duration(now - this.began), Tokens: count(tokens) };
+    const figures = {
+      TTFT: duration(shown && shown - this.began),
+      "Tok/s": speed(rate),
+      Total: duration(now - this.began),
+    };
     fill(this.timings, stats(figures));
   }
 }

@@ -22,24 +22,62 @@ export function targetsCard(targets) {
     percent(figures.lost_attempts, figures.attempts),
     dollars(figures.cost_usd),
   ];
-  const headings = ["Target", "<First token", "p50", "p95", "p99", "Tok/s p50", "Total p95", "Attempts", "Failed", "Lost", "Cost"];
+  const headings = [
+    "Target",
+    "",
+    "First token p50",
+    "p95",
+    "p99",
+    "Tok/s p50",
+    "Total p95",
+    "Attempts",
+    "Failed",
+    "Lost",
+    "Cost",
+  ];
   return card(
     title,
     "An attempt that lost a race counts as at least that slow",
     table(headings, ranked.map(row)),
-    h(".spread", h("h3.muted", "First token p95 by hour of day, in seconds"), h(".legend", BANDS.map((band) => h("span", swatch(band.color), band.name)))),
+    h(
+      ".spread",
+      h("h3.muted", "First token p95 by hour of day, in seconds"),
+      h(
+        ".legend",
+        BANDS.map((band) => h("span", swatch(band.color), band.name)),
+      ),
+    ),
     h(".scroll", hours(ranked)),
   );
 }
 
 function hours(targets) {
-  const clock = Array.from({ length: 24 }, (_, hour) => String(hour).padStart(2, "0"));
+  const busy = [...Array(24).keys()].filter((hour) =>
+    targets.some((each) => each.p95_by_hour[hour].ms !== null),
+  );
+  const clock = (hour) => String(hour).padStart(2, "0");
   const cell = (each, hour) => {
     if (each.ms === null) return h(".cell");
-    const style = { "--band": `var(--${bandOf(each.ms).color})`, "--depth": `${12 + 26 * Math.min(1, each.ms / 2000)}%` };
+    const style = {
+      "--band": `var(--${bandOf(each.ms).color})`,
+      "--depth": `${12 + 26 * Math.min(1, each.ms / 2000)}%`,
+    };
     const seconds = (each.ms / 1000).toFixed(each.ms < 995 ? 2 : each.ms < 9950 ? 1 : 0);
-    return h(".cell", { style, title: `${clock[hour]}:00, ${wait(each)}` }, (each.at_least ? "≥" : "") + seconds);
+    return h(
+      ".cell",
+      { style, title: `${clock(hour)}:00, ${wait(each)}` },
+      (each.at_least ? "≥" : "") + seconds,
+    );
   };
-  const row = ({ name, p95_by_hour }) => [h(".name", { title: name }, name), p95_by_hour.map(cell)];
-  return h(".hours", h(""), clock.map((hour) => h(".muted", hour)), targets.map(row));
+  const row = ({ name, p95_by_hour }) => [
+    h(".name", { title: name }, name),
+    busy.map((hour) => cell(p95_by_hour[hour], hour)),
+  ];
+  return h(
+    ".hours",
+    { style: { "--hours": busy.length } },
+    h(""),
+    busy.map((hour) => h(".muted", clock(hour))),
+    targets.map(row),
+  );
 }
