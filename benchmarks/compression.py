@@ -47,9 +47,9 @@ def measure(crowd, layout):
     survived, shares, seconds = [], [], []
     for case, found in crowd:
         message = Passage((), layout(found, case.question))
-        tokens, began = text_tokens(message.text), time.perf_counter()
+        tokens, began = text_tokens(message.text), time.process_time()
         [text] = compress([message], [message], tokens // 3).values()
-        seconds.append(time.perf_counter() - began)
+        seconds.append(time.process_time() - began)
         documents, whole, _ = text.rpartition(case.question)
         survived.append(bool(whole) and any(answer.lower() in documents.lower() for answer in case.answers))
         shares.append(text_tokens(text) / tokens)
@@ -65,7 +65,7 @@ def main():
             mean, low, high = mean_with_interval(survived)
             print(
                 f"nearest by {nearest}, {name}: the answer survives in {mean:.1%} ({low:.1%} to {high:.1%}) "
-                f"of {len(crowd)}; largest result {max(shares):.3f} of its original; {percentiles(seconds)}"
+                f"of {len(crowd)}; largest result {max(shares):.3f} of its original; CPU {percentiles(seconds)}"
             )
 
 

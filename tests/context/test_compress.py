@@ -20,6 +20,7 @@ from tests.context.prompts import (
     QUESTION,
     Budget,
     assistant,
+    chatter,
     filler,
     haystack,
     messages_of,
@@ -50,6 +51,7 @@ async def fitted(messages, api="chat", max_tokens=400, **fields):
         f"{QUESTION}\n\n{haystack()}",
         f"{haystack()}\n\n{QUESTION}\n\nKeep it short.\n\nUse no lists.",
         f"{haystack()}\n\nWhat is a river? It flows.\n\n{filler(1)}\n\n{QUESTION}",
+        f'"""\n{haystack()}\n"""\n\n{QUESTION}',
         f"```\n{haystack()}\n```\n{QUESTION}",
         f"{haystack()}\n\n{QUESTION}".replace("\n\n", "\n"),
         f"{haystack()}\n\n{QUESTION}".replace("\n\n", " "),
@@ -72,9 +74,15 @@ async def test_a_question_of_several_paragraphs_stays_whole():
     assert (await fitted(user(f"{haystack()}\n\n{question}"))).endswith(question)
 
 
-async def test_a_request_that_is_no_question_is_found_too():
-    text = await fitted(user(f"{haystack()}\n\nName the keeper of the Skarvik lighthouse."))
-    assert NEEDLE in text and text.endswith("Name the keeper of the Skarvik lighthouse.")
+@pytest.mark.parametrize("opening", ["Name", "let me know", "return", "class of"])
+async def test_a_request_that_is_no_question_is_found_too(opening):
+    request = f"{opening} the keeper of the Skarvik lighthouse"
+    text = await fitted(user(f"{haystack()}\n\n{request}"))
+    assert NEEDLE in text and text.endswith(request)
+
+
+async def test_a_long_question_stays_whole_while_dropping_history_is_enough():
+    assert filler("own words", 18) in await fitted(chatter(9)[:-1] + user(filler("own words", 18)))
 
 
 async def test_text_without_spaces_is_ranked_as_well():
@@ -139,6 +147,12 @@ async def test_code_that_the_question_is_about_is_not_dropped_to_make_it_fit():
     code = "```python\n" + "".join(f"x{n} = {n}\n" for n in range(400)) + "```"
     with pytest.raises(BadRequest, match="must stay whole"):
         await fitted(user(f"Why is this slow?\n{code}"))
+
+
+async def test_a_file_of_one_huge_definition_is_refused_not_emptied():
+    source = "def run():\n" + "".join(f"    x{n} = {n}\n" for n in range(400))
+    with pytest.raises(BadRequest, match="must stay whole"):
+        await fitted(user(QUESTION) + tool_step("chat", "a", source))
 
 
 async def test_what_is_marked_for_caching_is_never_touched():

@@ -113,6 +113,13 @@ async def test_keywords_serve_while_vectors_are_late_and_a_query_is_embedded_onc
     await services.tasks.close()
 
 
+async def test_copies_do_not_crowd_out_other_chunks(tmp_path, embed, simulated, gateway):
+    indexed(tmp_path, {f"{n}.txt": "Dogs are welcome." for n in range(5)} | {"x.txt": "Cats are not."}, embed)
+    gw = await gateway(route(await simulated(), "handbook").replace("top_k = 1", "top_k = 2") + INDEX)
+    response = await gw.chat(ask("help", "Are dogs welcome?"))
+    assert response.headers["x-headstart-chunks"] == "handbook:0.txt#1, handbook:x.txt#1"
+
+
 async def test_an_http_source_gets_the_query_the_user_and_its_credentials(
     service, simulated, gateway, monkeypatch
 ):

@@ -38,8 +38,8 @@ class OutputCap:
         self._can_think = quirks.efforts != () and (abilities is None or "reasoning" in abilities)
         # A known provider's abilities cover all of its models; an unknown one's were written for this model.
         declared = abilities is not None and not target.provider.kind
-        cannot_stop = quirks.efforts is not None and "none" not in quirks.efforts
-        self._thinks_unasked = self._can_think and (quirks.thinks_unasked or cannot_stop or declared)
+        self._cannot_stop = quirks.efforts is not None and "none" not in quirks.efforts
+        self._thinks_unasked = quirks.thinks_unasked or declared
         self._seen_thinking = False  # under a cap, when nothing said that it would
 
     @asynccontextmanager
@@ -98,9 +98,8 @@ class OutputCap:
         if _thinking_budget(request) and self._target.api_for(request.api) == "messages":
             return None  # the one case where thinking has a bound of its own, to add to the cap
         asked = _asks_to_think(request)
-        cannot_stop = "none" not in (self._target.quirks.efforts or ("none",))
-        thinks = self._thinks_unasked if asked is None else self._can_think and (asked or cannot_stop)
-        return "reasoning" if thinks or self._seen_thinking else None
+        thinks = self._cannot_stop or (self._thinks_unasked if asked is None else asked)
+        return "reasoning" if (thinks and self._can_think) or self._seen_thinking else None
 
 
 def _field(request: Request, holder: str, name: str) -> Any:

@@ -45,7 +45,7 @@ class IndexSource:
             cosines = await nearness
         finally:
             nearness.cancel()
-        found[:] = await asyncio.to_thread(lambda: index.chunks(best_rows(keywords, cosines, query.top_k)))
+        found[:] = await asyncio.to_thread(_best, index, keywords, cosines, query.top_k)
 
     async def current(self) -> Index:
         async with self._opening:
@@ -68,4 +68,12 @@ class IndexSource:
 def _by_keywords(index: Index, query: Query) -> tuple[Scores, list[Chunk]]:
     """The chunks are what the prompt gets if the vector search turns out late."""
     scores = index.by_keywords(query.text, max(CANDIDATES, query.top_k))
-    return scores, index.chunks(best_rows(scores, None, query.top_k))
+    return scores, _best(index, scores, None, query.top_k)
+
+
+def _best(index: Index, keywords: Scores, cosines: NDArray[np.float64] | None, count: int) -> list[Chunk]:
+    """Documents repeat themselves, and a copy must not take another chunk's place."""
+    distinct: dict[str, Chunk] = {}
+    for chunk in index.chunks(best_rows(keywords, cosines, count + CANDIDATES)):
+        distinct.setdefault(chunk.text, chunk)
+    return list(distinct.values())[:count]

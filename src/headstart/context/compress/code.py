@@ -4,19 +4,23 @@ import re
 from collections.abc import Iterable, Iterator
 
 _DEFINITION = re.compile(
-    r"@\w|(?:export |pub |async |default )*(?:def|class|function|func|fn|impl|struct|interface) [\w(]"
+    r"@[\w.]+(?:\(|\s*\n|$)"
+    r"|(?:export |pub |async |default )*(?:def|class|function|func|fn|impl|struct|interface) "
+    r"(?:\w+[(:<]|[^\n]*\{)"
 )
 _SIGNS = (
     _DEFINITION.pattern,
-    r"(?:import|package|return|const|let|var) \S|from \S+ import |#include|#!",
+    r"(?:import|package|return) \S+$|import .*(?: as \w+|['\";])$|from \S+ import |#include|#!",
+    r"(?:const|let|var) .*=",
     r"(?:if|elif|else|for|while|with|try|except)\b.*:$",
     r"(?:SELECT|FROM|WHERE|INSERT|UPDATE|CREATE) ",
     r"[\w.\[\]]+(?:: \S+)? [-+*/|]?= ",  # an assignment
     r"[\w.]+\(.*\)$",  # a call
-    r'"""|/[/*]|[\])}]',
+    r"/[/*]|[\])}]",
     r".*(?:[{(\[]|[)\]];)$",
 )
 _CODE_LINE = re.compile("|".join(_SIGNS))
+_SENTENCE = re.compile(r"\w[\w':,]* [\w':,]+ \w|.*\?\s?$")  # as a question after the code would be
 _LONGEST_LINE = 300
 
 
@@ -24,13 +28,14 @@ def is_code(paragraph: str) -> bool:
     lines = _lines(paragraph)
     signs = list(map(_is_sign, lines))
     nested = sum(not sign and line[0] in " \t#" for sign, line in zip(signs, lines, strict=True))
-    return paragraph.startswith('"""') or (any(signs) and 2 * sum(signs) + nested >= len(lines))
+    return any(signs) and 2 * sum(signs) + nested >= len(lines)
 
 
 def is_source_file(text: str) -> bool:
     """Code from end to end, so that even what reads like prose or JSON within it is code."""
     lines = [line for line in _lines(text) if not line.startswith("#") or _is_sign(line)]
-    if not lines or not _is_sign(lines[0]) or not (_is_sign(lines[-1]) or lines[-1][0] in " \t"):
+    opens = bool(lines) and (_is_sign(lines[0]) or lines[0].startswith(('"""', 'r"""')))
+    if not opens or (_SENTENCE.match(lines[-1]) and not _is_sign(lines[-1])):
         return False
     return any(map(_DEFINITION.match, lines)) and 5 * sum(map(_is_sign, lines)) >= len(lines)
 
@@ -56,7 +61,8 @@ def definitions(paragraphs: Iterable[str], *, all_code: bool = False) -> Iterato
 
 
 def comment_mark(code: str) -> str:
-    return "//" if len(re.findall(r"[;{]\r?$", code, re.M)) > len(re.findall(r":\r?$", code, re.M)) else "#"
+    braces, colons = (len(re.findall(rf"(?:{end})\r?$", code, re.M)) for end in (r";|[\w)] \{", ":"))
+    return "//" if braces > colons else "#"
 
 
 def _lines(text: str) -> list[str]:
@@ -64,4 +70,5 @@ def _lines(text: str) -> list[str]:
 
 
 def _is_sign(line: str) -> bool:
-    return len(line) < _LONGEST_LINE and bool(_CODE_LINE.match(line.strip()))
+    line = line.strip()
+    return len(line) < _LONGEST_LINE and not line.endswith("?") and bool(_CODE_LINE.match(line))

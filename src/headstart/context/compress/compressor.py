@@ -39,10 +39,12 @@ class Compressor:
         answered = max(
             (at for at, turn in enumerate(turns[:question]) if turn.role == "assistant"), default=-1
         )
+        system = sum(size for turn, size in zip(turns, sizes, strict=True) if turn.role == "system")
         documents = Documents(request, room, question)
         for at, turn in enumerate(turns):
             if at == question:
-                long = LONG_TOKENS if room == math.inf else room / 2
+                # It may be all question, so it stays whole for as long as it can.
+                long = LONG_TOKENS if room == math.inf else room - system
             elif room < math.inf and (turn.role == "tool" or at > answered):
                 long = SHORT_TOKENS
             else:

@@ -12,7 +12,7 @@ ASIDE_TOKENS = 40  # a paragraph this short, at either end, is likely an instruc
 
 _SIGNS = (  # surest first
     re.compile(r"\W{0,4}(?:(?:user|my|the)[ _])?(?:question|query)\W{0,3}[:>]", re.I),
-    re.compile(r".*[?\uff1f]\W*$", re.S),
+    re.compile(r".*[?\uff1f]\W{0,8}$", re.S),
     re.compile(r"(?:q:|who|what|when|where|which|why|how)\b[^.]*$", re.I),
 )
 
@@ -26,8 +26,8 @@ class Question:
 
 def find_question(pieces: Sequence[Piece]) -> Question:
     prose = [piece for piece in pieces if piece.kind == "sentence" and piece.text.strip()]
-    if not prose:
-        return Question("", [piece for piece in pieces if piece.kind == "fence"], [])
+    if not prose:  # whatever is asked is in the code
+        return Question("", [piece for piece in pieces if piece.kind != "json"], [])
     head, tail = _within_reach(prose), _within_reach(prose[::-1])
     sign, asking = next(
         ((sign, piece) for sign in _SIGNS for piece in tail + head if sign.match(piece.text)), (None, tail[0])
@@ -81,4 +81,6 @@ def _aside(prose: Sequence[Piece], member: Piece) -> list[Piece]:
 def _with_its_code(pieces: Sequence[Piece], required: list[Piece]) -> list[Piece]:
     """A block of code inside the question or beside it is what the question is about."""
     first, last = pieces.index(required[0]), pieces.index(required[-1])
-    return required + [piece for piece in pieces[max(first - 1, 0) : last + 2] if piece.kind == "fence"]
+    fences = [piece for piece in pieces[max(first - 1, 0) : last + 2] if piece.kind == "fence"]
+    # Unfenced code at the very end may have run on into the question.
+    return required + fences + [piece for piece in pieces[-1:] if piece.kind == "code"]

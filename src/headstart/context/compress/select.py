@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from headstart.context.compress.pieces import GAP, Group, Piece, render
-from headstart.context.compress.question import find_question
+from headstart.context.compress.question import Question, find_question
 from headstart.context.compress.relevance import relevance
-from headstart.context.compress.split import Splitter
+from headstart.context.compress.split import Splitter, TooManyPieces
 from headstart.context.tokens import text_tokens
 from headstart.wire.outline import JsonPath, Passage
 
@@ -17,16 +17,12 @@ def compress(documents: Sequence[Passage], asking: Sequence[Passage], tokens: in
     """New texts for `documents` that take `tokens` in all, or as few more as the question allows.
 
     `asking` is the message with the question. It may be among the documents, and then the question stays.
+    The result is empty where nothing sensible can be done.
     """
-    splitter = Splitter()
-    trees = {passage.path: splitter.split(passage.text) for passage in asking}
-    question = find_question(splitter.pieces)
-    paths = {passage.path for passage in documents}
-    trees = {path: tree for path, tree in trees.items() if path in paths}
-    trees |= {
-        passage.path: splitter.split(passage.text) for passage in documents if passage.path not in trees
-    }
-
+    try:
+        question, trees = _split(documents, asking)
+    except TooManyPieces:
+        return {}
     pieces = [piece for tree in trees.values() for piece in _leaves(tree)]
     required = set(question.required).intersection(pieces)
     scores = relevance([piece for piece in pieces if piece not in required], question.text)
@@ -36,12 +32,22 @@ def compress(documents: Sequence[Passage], asking: Sequence[Passage], tokens: in
     # What gaps and JSON's own punctuation cost is known only once the text is put together.
     allowed = tokens
     for tries_left in reversed(range(MAX_TRIES)):
-        texts = _rendered(documents, trees, _choose(ranked, required, allowed))
+        kept = _choose(ranked, required, allowed)
+        texts = _rendered(documents, trees, kept)
         taken = sum(map(text_tokens, texts.values()))
         if taken <= tokens or allowed <= 0:
             break
         allowed = min(allowed * tokens // taken, allowed - 2) if tries_left > 3 else allowed * 2 // 3
-    return texts
+    # One definition too large to keep: a refusal says more than a file with nothing in it.
+    code = {piece for piece in pieces if piece.kind == "code"}
+    return {} if code - required and kept == required else texts
+
+
+def _split(documents: Sequence[Passage], asking: Sequence[Passage]) -> tuple[Question, dict[JsonPath, Group]]:
+    splitter = Splitter()
+    known = {passage.path: splitter.split(passage.text) for passage in asking}
+    question = find_question(splitter.pieces)
+    return question, {text.path: known.get(text.path) or splitter.split(text.text) for text in documents}
 
 
 def _choose(ranked: Iterable[Piece], required: set[Piece], tokens: int) -> set[Piece]:

@@ -16,6 +16,7 @@ ATOM_CHARS = 400  # a JSON value up to this size is not taken apart
 LINE_CHARS = 160
 LABEL_CHARS = 100
 MAX_LABELS = 6
+MAX_PIECES = 100_000
 MAX_DEPTH = 12
 MAX_FALSE_STARTS = 20  # each failed parse costs a pass over the text
 
@@ -28,6 +29,10 @@ _LINE_BREAK = re.compile(r"\n(?:[ \t\r]*\n)*")
 _SENTENCE_END = re.compile(r"(?:[.!?](?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)[\"')\]]*\s+|[\u3002\uff01\uff1f]\s*)")
 _STRETCH = re.compile(r".{1,400}(?:\s+|\Z)|.{1,400}", re.S)
 _PROSE_FENCES = ("", "text", "txt", "plaintext", "markdown", "md")
+
+
+class TooManyPieces(Exception):
+    """Ranking them all would take seconds."""
 
 
 class Splitter:
@@ -136,6 +141,8 @@ class Splitter:
         return sentences
 
     def _piece(self, text: str, kind: Kind, gap: str, needs: tuple[Piece, ...], fresh: bool = True) -> Piece:
+        if len(self.pieces) >= MAX_PIECES:
+            raise TooManyPieces
         if fresh:
             self._block, self._chars = self._block + 1, 0
         self._chars += len(text)
