@@ -11,7 +11,7 @@ def evidence(scores, wrong, max_wrong=0.02):
 
 def test_a_clean_record_must_be_long_enough():
     assert evidence(np.arange(236), np.zeros(236)).cutoff is None
-    assert evidence(np.arange(237), np.zeros(237)).cutoff.least == 0
+    assert evidence(np.arange(237), np.zeros(237)).cutoff == 0
 
 
 def test_equal_scores_stand_or_fall_together():
@@ -34,21 +34,21 @@ def test_the_true_share_wrong_above_the_cutoff_is_within_the_bound(chance_wrong,
         random = np.random.default_rng(seed)
         scores = random.random(4000)
         chances = chance_wrong(scores)
-        if cutoff := evidence(scores, random.random(4000) < chances).cutoff:
-            shares.append(chances[scores >= cutoff.least].mean())
+        if (cutoff := evidence(scores, random.random(4000) < chances).cutoff) is not None:
+            shares.append(chances[scores >= cutoff].mean())
     assert sum(share > 0.02 for share in shares) <= 5
     assert len(shares) >= least_found
 
 
 def test_one_failed_audit_raises_suspicion_and_a_run_of_them_refutes_the_evidence():
     known = evidence(np.arange(2000), np.zeros(2000))
-    known.add([1000], agreed=False)
+    known.add(1000, agreed=False)
     assert (known.suspicious, known.refuted) == (True, False)
     for _ in range(15):
-        known.add([1000], agreed=True)
+        known.add(1000, agreed=True)
     assert not known.suspicious
     for _ in range(4):
-        known.add([1000], agreed=False)
+        known.add(1000, agreed=False)
     assert known.refuted
 
 

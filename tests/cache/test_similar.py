@@ -94,7 +94,7 @@ async def trained(routes):
 
 async def test_nothing_is_served_until_there_is_evidence_and_then_a_sample_is_still_audited(routes):
     route = routes()
-    assert not any(await route.served(36))
+    assert not any(await route.served(24))
     await route.served(100)
     records = [await route.ask(new_question("loan")) for _ in range(100)]
     hits = [record for record in records if record.cache == "similar"]

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 Vector: TypeAlias = NDArray[np.float32]
 
-SUPPORTERS = (1, 2, 4, 8, 16)  # one score for each; the evidence picks among them
 SHORTLIST = 512
+_SIZES = (1, 2, 4, 8, 16)  # of neighbourhoods: no one size suits all traffic, so they count equally
+_WEIGHTS = np.mean([(np.arange(max(_SIZES)) < size) / size for size in _SIZES], axis=0, dtype=np.float32)
 
 
 class Question(Struct, array_like=True, gc=False, tag=1):  # the tag is the format's version
@@ -29,7 +30,7 @@ class Match(Struct):
     nearest: Question
     similarity: float
     rival: Question | None  # the nearest with another answer
-    scores: list[float]
+    score: float
 
 
 def packed(vector: Vector) -> bytes:
@@ -79,15 +80,8 @@ class Index:
         order = np.argsort(-similarities)
         similarities, groups = similarities[order], self._groups[rows[order]]
         agreeing = groups == groups[0]
-        rivals = np.flatnonzero(~agreeing)
-        rival = rivals[0] if len(rivals) else -1
-        scores = _margins(similarities[agreeing], float(similarities[rival]))
-        return Match(
-            questions[order[0]],
-            float(similarities[0]),
-            questions[order[rival]] if len(rivals) else None,
-            scores,
-        )
+        rival = None if agreeing.all() else questions[order[agreeing.argmin()]]
+        return Match(questions[order[0]], float(similarities[0]), rival, _margin(similarities, agreeing))
 
     def _row_for(self, question: Question) -> int:
         row = self._rows.get(question.key)
@@ -115,6 +109,11 @@ class Index:
         return np.frombuffer(np.packbits(vector > 0).tobytes().ljust(8 * len(self._signs), b"\0"), np.uint64)
 
 
-def _margins(supporters: Vector, rival: float) -> list[float]:
-    """The mean similarity of the k nearest that share an answer (0 for any missing), less the rival's."""
-    return [float(np.float32(supporters[:k].sum() / k - rival)) for k in SUPPORTERS]
+def _margin(similarities: Vector, agreeing: NDArray[np.bool_]) -> float:
+    """How much nearer the questions with the nearest one's answer are than those with any other."""
+    supporters, rivals = similarities[agreeing][: len(_WEIGHTS)], similarities[~agreeing][: len(_WEIGHTS)]
+    gaps = np.zeros_like(_WEIGHTS)  # a missing supporter counts as unrelated
+    gaps[: len(supporters)] = supporters
+    gaps[: len(rivals)] -= rivals
+    gaps[len(rivals) :] -= similarities[-1]  # and a missing rival as the furthest question seen
+    return float(gaps @ _WEIGHTS)

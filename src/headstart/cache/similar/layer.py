@@ -81,7 +81,7 @@ class SimilarCache:
         if not probe.lookup.done() or probe.lookup.cancelled() or probe.lookup.exception():
             return None
         found, evidence = probe.lookup.result(), lessons.evidence
-        if not (found.servable and found.match and evidence.allows(found.match.scores)):
+        if not (found.servable and found.match and evidence.allows(found.match.score)):
             return None
         if evidence.suspicious or self._services.random.random() < self._settings.audit:
             if note := request.call.record.caching:
@@ -140,7 +140,7 @@ class SimilarCache:
         if (match := found.match) and match.similarity >= RELATED:
             agreed = await self._agrees(probe, match.nearest, said)
             if agreed is not None and found.servable and match.nearest.key != fresh.key:
-                self._memory.compare(probe.scope, match.scores, agreed, time.time())
+                self._memory.compare(probe.scope, match.score, agreed, time.time())
             if agreed:
                 group = match.nearest.group
             elif match.rival and await self._agrees(probe, match.rival, said):

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from headstart.cache.shelf import Shelf, decoded
 from headstart.cache.similar.evidence import Evidence
-from headstart.cache.similar.index import SUPPORTERS, Index, Question
+from headstart.cache.similar.index import Index, Question
 from headstart.config.cache import Similar
 from headstart.core.services import Store
 
@@ -50,9 +50,9 @@ class Memory:
         if question.asked > self._shelf.oldest:
             self._store.put(self._questions, question.key, msgspec.msgpack.encode(question), self._shelf.ttl)
 
-    def compare(self, scope: int, scores: list[float], agreed: bool, now: float) -> None:
+    def compare(self, scope: int, score: float, agreed: bool, now: float) -> None:
         lessons = self.lessons(scope) or self._begin(scope, self._shelf.purged)
-        lessons.evidence.add(scores, agreed)
+        lessons.evidence.add(score, agreed)
         if lessons.evidence.refuted:
             self._begin(scope, now)
         self._lessons.move_to_end(scope)
@@ -83,7 +83,7 @@ class Memory:
             self._begin(stored.scope, stored.since, stored.rows)
 
     def _begin(self, scope: int, since: float, rows: bytes = b"") -> Lessons:
-        table = np.frombuffer(rows, np.float32).reshape(-1, len(SUPPORTERS) + 1)
+        table = np.frombuffer(rows, np.float32).reshape(-1, 2)
         lessons = self._lessons[scope] = Lessons(Evidence(self._settings.max_wrong, table), since)
         if len(self._lessons) > MAX_SCOPES:
             self._lessons.popitem(last=False)
