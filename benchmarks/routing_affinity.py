@@ -93,7 +93,8 @@ def main():
         busiest = max(Counter(record.model for record in records).values()) * REPLICAS / len(records)
         print(
             f"{capacity:>6g} blocks each: one cache {ideal / blocks:.1%}, round-robin {in_turn / blocks:.1%},"
-            f" ours {hits / blocks:.1%} ({hits / ideal:.1%} of one cache); busiest replica {busiest:.2f}x its share;"
+            f" ours {hits / blocks:.1%} ({hits / ideal:.1%} of one cache);"
+            f" busiest replica {busiest:.2f}x its share;"
             f" p95 TTFT {percentile((record.ttft_ms for record in records), 0.95):.0f} ms"
         )
 

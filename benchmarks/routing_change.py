@@ -67,7 +67,8 @@ def both_slow(providers, correlation, seeds):
         print(
             f"both slow, correlation {correlation}, {label:9} p99 before {ttft(before, 0.99):.1f},"
             f" during {ttft(during, 0.99):.1f}, after {ttft(after, 0.99):.1f};"
-            f" extra during {extra(during):.1%}, in the worst whole run {max(extra(sum(run, [])) for run in runs):.1%}"
+            f" extra during {extra(during):.1%},"
+            f" in the worst whole run {max(extra([*b, *d, *a]) for b, d, a in runs):.1%}"
         )
 
 

@@ -76,7 +76,8 @@ async def drive(name, url, provider, slowed, gaps):
         for part in (seconds[:steady], seconds[steady:])
     ]
     print(
-        f"{name:16} TTFT p50/p95/p99 steady {phases[0]}, one slowed {phases[1]}; extra {len(asked()) / len(gaps) - 1:.1%}"
+        f"{name:16} TTFT p50/p95/p99 steady {phases[0]}, one slowed {phases[1]};"
+        f" extra {len(asked()) / len(gaps) - 1:.1%}"
     )
 
 

@@ -174,3 +174,15 @@ async def test_racing_ranks_the_pair_and_not_each_target_alone():
     assert first_choice((await world("").in_turn(400))[200:], "steady") > 0.9
     raced = (await world('race = { head_start = "150ms" }').in_turn(400))[200:]
     assert first_choice(raced, "steady") < 0.1
+
+
+@virtual
+async def test_exploring_stays_within_the_misses_that_the_budget_allows():
+    world = World({"fast": Simulated(0.1), "slow": Simulated(3)}, 'budget = { ttft_p99 = "1s" }')
+    assert 0 < first_choice(await world.in_turn(1000), "slow") < 0.01
+
+
+@virtual
+async def test_a_first_target_that_hangs_from_the_start_does_not_hold_every_call():
+    records = await World({"hung": Simulated(300), "other": Simulated()}).arriving([0.2] * 30)
+    assert first_choice(records, "hung") < 0.2

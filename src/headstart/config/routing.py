@@ -16,7 +16,10 @@ class HeadStart:
 
     @classmethod
     def parse(cls, value: object) -> Self:
-        return cls(None if value == "auto" else Duration.parse(value))
+        try:
+            return cls(None if value == "auto" else Duration.parse(value))
+        except ValueError:
+            raise ValueError(f'write "auto" or a duration such as "300ms", not {value!r}') from None
 
 
 class Race(Table):
@@ -28,3 +31,7 @@ class Timeouts(Table):
     first_token: Duration | None = None  # these two are off by default: models think
     stall: Duration | None = None
     total: Duration = Duration(600)
+
+    def __post_init__(self) -> None:
+        if 0 in (self.first_token, self.stall, self.total):
+            raise ValueError("a timeout of zero would fail every call: write a longer one, or remove the key")

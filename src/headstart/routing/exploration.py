@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from headstart.core.types import Clock
+from headstart.routing.goals import Goals
 from headstart.routing.profile import Measure, Profile
 from headstart.routing.ranking import MARGIN, MARGIN_SECONDS, Entry, Ranking
 
@@ -25,7 +26,9 @@ _STALE_SECONDS = 300.0
 
 
 class Explorer:
-    def __init__(self, profiles: list[Profile], clock: Clock) -> None:
+    def __init__(self, profiles: list[Profile], goals: Goals, clock: Clock) -> None:
+        # Exploring may use up a third of the misses that the budget allows.
+        self._safe_gap = max([round(3 / (1 - goal.level)) for goal in (*goals.ttft, *goals.total)], default=0)
         self._profiles, self._clock = profiles, clock
         self._calls = 0  # since the last exploration
         self._latest: Profile | None = None
@@ -37,7 +40,9 @@ class Explorer:
         passed = (self._calls - 8) // 2 if warm else self._calls
         table, leader = ranking.table, ranking.entries[0]
         promising = self._latest and _improving(self._latest, table.kind.measure)
-        if passed < (0 if promising else table.settled_for) or leader.seconds == math.inf:
+        if passed < (0 if promising else table.settled_for):
+            return
+        if leader.seconds == math.inf and self._profiles[leader.index].in_flight < _FIRST_TRIES:
             return
         doubts = [
             (self._doubt(entry, ranking, prompt, warm), self._profiles[entry.index].last_tried, entry)
@@ -64,8 +69,11 @@ class Explorer:
             return _IMPROVING
         hoped = rating.at(prompt, profile.ahead) * rating.hope
         if hoped * MARGIN + MARGIN_SECONDS < ranking.entries[0].seconds:
-            return _CLOSE
-        return _STALE if self._clock() - profile.last_tried > _STALE_SECONDS else _ROUTINE
+            doubt = _CLOSE
+        else:
+            doubt = _STALE if self._clock() - profile.last_tried > _STALE_SECONDS else _ROUTINE
+        risky = entry.overshoot > 1 and not ranking.table.kind.raced
+        return doubt._replace(gap=max(doubt.gap, self._safe_gap)) if risky else doubt
 
 
 def _improving(profile: Profile, measure: Measure) -> bool:

@@ -12,6 +12,7 @@ from headstart.routing.profile import Profile
 
 _AUTO_MAX_EXTRA = 0.1
 _BURST = 10.0  # hedges that may be saved up
+_OVERBOOKED = 1.15  # thrift holds hedges back, so plan for a few more than the cap allows
 _UNINFORMED = 1.0  # seconds, until the primary has been seen
 _PEEK_EVERY, _PEEK_STRETCH = 100, 3.0
 _REMEMBERED = 256
@@ -38,6 +39,7 @@ class Allowance:
         self._credit = 0.0
 
     def earn(self, open_calls: int) -> None:
+        # Calls that arrive together fall due together, so what they earn must keep until then.
         most = max(_BURST, self._share * (open_calls + 1))
         self._credit = min(self._credit + self._share, most)
 
@@ -60,14 +62,22 @@ class Hedging:
     def __init__(self, race: Race, goals: Goals) -> None:
         self.fixed = race.head_start.seconds
         cap = _AUTO_MAX_EXTRA if self.fixed is None and race.max_extra is None else race.max_extra
-        self.allowance = None if cap is None else Allowance(cap)
+        self._allowance = None if cap is None else Allowance(cap)
         self.share = 1.0 if cap is None else cap
         self._limits = [(goal.level, goal.seconds) for goal in goals.ttft if goal.seconds]
         self._calls = 0
         self._known: dict[tuple[Forecast, Forecast, int, int, int], float] = {}
 
+    def count_call(self, profiles: list[Profile]) -> None:
+        if self._allowance:
+            self._allowance.earn(sum([profile.in_flight for profile in profiles]))
+
+    @property
+    def affordable(self) -> bool:
+        return self._allowance is None or self._allowance.available
+
     def may_hedge(self) -> bool:
-        return self.allowance is None or self.allowance.spend()
+        return self._allowance is None or self._allowance.spend()
 
     def head_start(self, primary: Entrant, backup: Entrant, spent: float) -> float:
         """For "auto". `spent` is the seconds that the call has used already."""
@@ -79,8 +89,8 @@ class Hedging:
             thinking = primary.profile.series["thinking"].forecast
             spent += thinking.typical() if thinking else 0.0
         seconds = self._recall(first, second, primary.typical(first), backup.typical(second), spent)
-        if self.allowance and not self._limits:
-            seconds *= self.allowance.thrift
+        if self._allowance and not self._limits:
+            seconds *= self._allowance.thrift
         # Racing cuts off the primary's tail. Holding back the odd hedge shows what lies in it.
         self._calls += 1
         return seconds * _PEEK_STRETCH if self._calls % _PEEK_EVERY == 0 else seconds
@@ -98,7 +108,8 @@ class Hedging:
         if (known := self._known.get(key)) is None:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
-            pair = Pair(first.spread.scaled(scale), second.spread.scaled(other), self.share)
+            share = self.share if self._limits else self.share * _OVERBOOKED
+            pair = Pair(first.spread.scaled(scale), second.spread.scaled(other), share)
             starts = [pair.for_budget(level, limit - spent) for level, limit in self._limits if limit > spent]
             known = self._known[key] = (min(starts) if starts else pair.for_the_tail()) / unit
         return known * unit

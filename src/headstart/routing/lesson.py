@@ -40,7 +40,7 @@ class Lesson:
     def answered(self) -> None:
         """Learn the wait now: the answer may stream for minutes yet."""
         self._unload()
-        self._profile.heard_from()
+        self._profile.stop_expecting(self, answered_at=self._call.clock())
         if self._streams or self._attempt.streamed:
             self._guess_cache("first_token")
             self._wait = self._learn_wait("first_token")

@@ -1,6 +1,9 @@
 """From a request and a route's settings to a plan: who runs, in what order, with what head starts."""
 
 from collections.abc import Sequence
+from functools import partial
+
+from msgspec import Struct
 
 from headstart.config.schema import Route
 from headstart.core.notes.routing import RoutingNote
@@ -23,16 +26,15 @@ from headstart.routing.rating import Kind, Rater
 from headstart.wire.fingerprint import BLOCK_BYTES, BYTES_PER_TOKEN, fingerprint, prompt_bytes
 
 
-class _Choice:
-    """What is found out about one request on the way to its plan."""
+class _Choice(Struct):
+    """What is found out about one request on the way to its plan. Lanes are known by their indexes."""
 
-    __slots__ = ("blocks", "prompt", "ranking", "warmth")
-
-    def __init__(self, prompt: int) -> None:
-        self.prompt = prompt
-        self.blocks: Sequence[int] = ()
-        self.warmth: Warmth | None = None
-        self.ranking: Ranking | None = None
+    request: Request
+    order: list[int]
+    prompt: int  # tokens
+    blocks: Sequence[int] = ()
+    warmth: Warmth | None = None
+    ranking: Ranking | None = None
 
     def sent_before(self, index: int) -> int:
         return self.warmth.tokens[index] if self.warmth else 0
@@ -47,7 +49,7 @@ class Planner:
         self._hedging = Hedging(route.race, goals) if route.race and route.race.max_extra != 0 else None
         self._rater = Rater(goals, self._hedging, services.prices if route.pick == "cheapest" else None)
         self._ranker = Ranker(names, self._profiles, route.pick, goals, self._rater, services.clock)
-        self._explorer = Explorer(self._profiles, services.clock)
+        self._explorer = Explorer(self._profiles, goals, services.clock)
         self._placement = Placement(self._profiles)
         chooses = route.pick != "in-order" and len(lanes) > 1
         forecasts = chooses or (self._hedging and self._hedging.fixed is None)
@@ -57,58 +59,61 @@ class Planner:
     def plan(self, request: Request, targets: Sequence[Target]) -> Plan:
         call, patience = request.call, self._route.timeouts.first_token
         hedging = self._hedging if call.raceable and not request.background else None
-        if hedging or patience is not None:
+        if hedging or patience:
             request = request.streaming()
-        if hedging and hedging.allowance:
-            hedging.allowance.earn(sum([profile.in_flight for profile in self._profiles]))
-        choice = self._size_up(request)
-        order = [self._indexes[target.name] for target in targets]
-        note = call.record.routing = RoutingNote("first in order" if len(order) > 1 else "the only target")
-        if self._route.pick != "in-order" and len(order) > 1:
-            ranking = choice.ranking = self._rank(request, order, choice, hedging)
-            order, note.reason = [entry.index for entry in ranking.entries], ranking.reason
-        lanes = [self._lanes[index] for index in order]
-        plan = Plan(request, lanes, lambda attempt: self._lesson(request, attempt, choice), patience)
-        if hedging and (head_starts := self._head_starts(hedging, order, choice, call.elapsed_ms() / 1000)):
-            plan.head_starts, plan.may_hedge = head_starts, hedging.may_hedge
-            note.hedge_due_ms = call.elapsed_ms() + head_starts[0] * 1000
+        choice = self._size_up(request, targets)
+        if self._route.pick != "in-order" and len(targets) > 1:
+            reason = self._rank(choice, hedging)
+        else:
+            reason = "first in order" if len(targets) > 1 else "the only target"
+        note = call.record.routing = RoutingNote(reason)
+        plan = Plan(
+            request, [self._lanes[index] for index in choice.order], partial(self._lesson, choice), patience
+        )
+        if hedging:
+            hedging.count_call(self._profiles)
+            spent_ms = call.elapsed_ms()
+            plan.head_starts = self._head_starts(choice, hedging, spent_ms / 1000)
+            plan.may_hedge = hedging.may_hedge
+            note.hedge_due_ms = spent_ms + plan.head_starts[0] * 1000 if plan.head_starts else None
         return plan
 
     def answered(self, winner: AttemptRecord) -> None:
         if winner.outcome == "ok":
             self._rater.answers.append(visible_tokens(winner))
 
-    def _size_up(self, request: Request) -> _Choice:
+    def _size_up(self, request: Request, targets: Sequence[Target]) -> _Choice:
         size = len(prompt_bytes(request))
-        choice = _Choice(size // BYTES_PER_TOKEN)
+        choice = _Choice(request, [self._indexes[target.name] for target in targets], size // BYTES_PER_TOKEN)
         if self._affinity and size >= BLOCK_BYTES:
             choice.blocks = memoryview(fingerprint(request, self._salt).prefix_hashes).cast("Q").tolist()
             choice.warmth = self._affinity.look_up(choice.blocks)
         return choice
 
-    def _rank(self, request: Request, among: list[int], choice: _Choice, hedging: Hedging | None) -> Ranking:
+    def _rank(self, choice: _Choice, hedging: Hedging | None) -> str:
+        """Put the lanes in order, and give the reason for the first."""
+        request, warm = choice.request, False
         measure: Measure = "first_token" if request.stream or request.needs_stream else "whole"
-        kind = Kind(request.stream, measure, hedging is not None)
-        ranking = self._ranker.rank(among, kind, choice.prompt, choice.warmth)
-        warm = False
+        kind = Kind(request.stream, measure, raced=hedging is not None)
+        ranking = choice.ranking = self._ranker.rank(choice.order, kind, choice.prompt, choice.warmth)
         if choice.warmth and self._route.pick == "fastest":
             warm = self._placement.place(ranking, choice.prompt, choice.warmth)
-        covered = not hedging or not hedging.allowance or hedging.allowance.available
-        self._explorer.explore(ranking, choice.prompt, warm=warm, covered=covered)
+        self._explorer.explore(ranking, choice.prompt, warm=warm, covered=not hedging or hedging.affordable)
         if hedging and not ranking.exploring:
             ranking.pair_leader()
-        return ranking
+        choice.order = [entry.index for entry in ranking.entries]
+        return ranking.reason
 
-    def _head_starts(self, hedging: Hedging, order: list[int], choice: _Choice, spent: float) -> list[float]:
-        ranking = choice.ranking
-        backups = (
-            sum([entry.unfit != RESTING for entry in ranking.entries[1:]])
-            if ranking
-            else max(1, len(order) - 1)
-        )
-        if hedging.fixed is not None or not backups:
-            return [hedging.fixed or 0.0] * backups
-        backup = self._entrant(order[:2][-1], choice)
+    def _head_starts(self, choice: _Choice, hedging: Hedging, spent: float) -> list[float]:
+        order, ranking = choice.order, choice.ranking
+        backups = max(1, len(order) - 1)
+        if ranking and ranking.entries[-1].unfit == RESTING:
+            backups = sum(entry.unfit != RESTING for entry in ranking.entries[1:])
+        if not backups:
+            return []
+        if hedging.fixed is not None:
+            return [hedging.fixed] * backups
+        backup = self._entrant(order[1] if len(order) > 1 else order[0], choice)
         if ranking and ranking.exploring:
             return [hedging.cover(backup)]
         return [hedging.head_start(self._entrant(order[0], choice), backup, spent)]
@@ -117,12 +122,12 @@ class Planner:
         profile = self._profiles[index]
         return Entrant(profile, profile.uncached(choice.prompt, choice.sent_before(index)))
 
-    def _lesson(self, request: Request, attempt: AttemptRecord, choice: _Choice) -> Lesson:
+    def _lesson(self, choice: _Choice, attempt: AttemptRecord) -> Lesson:
         index, answers = self._indexes[attempt.target], self._rater.answers
         profile, sent_before = self._profiles[index], choice.sent_before(index)
         sizes = Sizes(choice.prompt, sent_before, answers[-1] if answers else 0)
-        lesson = Lesson(profile, request, attempt, sizes)
-        if choice.ranking and not request.background:
+        lesson = Lesson(profile, choice.request, attempt, sizes)
+        if choice.ranking and not choice.request.background:
             rating = choice.ranking.table.ratings[index]
             lesson.expect_within(rating.at(choice.prompt, profile.ahead) * rating.overdue)
         if self._affinity and choice.blocks:

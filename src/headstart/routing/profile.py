@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict, deque
+from itertools import islice
 from typing import Literal, TypeAlias
 
 from headstart.routing.forecast import Sample
@@ -25,8 +26,8 @@ class Profile:
         self.last_tried = now
         self.hits = 0.5  # the part of a prefix that was sent before which turns out to be cached
         self.reports_cache = False  # so a count of 0 cached tokens means a miss, and not "unknown"
-        self.silent_from = math.inf  # when several attempts will all be overdue, unless one answers
-        self._overdue: dict[object, float] = {}
+        self.silent_from = math.inf  # when several attempts will all be overdue, unless one answers in time
+        self._due: dict[object, float] = {}
         # What this worker saw itself, for the others.
         self.own: deque[tuple[Measure, Sample]] = deque(maxlen=WINDOW)
         self.own_count = 0
@@ -48,15 +49,15 @@ class Profile:
 
     def expect(self, attempt: object, by: float) -> None:
         """A target that hangs yields no samples, so its silence has to count as it happens."""
-        if len(self._overdue) < _SILENT_ATTEMPTS:
-            self._overdue[attempt] = by
-            if len(self._overdue) == _SILENT_ATTEMPTS:
-                self.silent_from = max(self._overdue.values())
+        self._due[attempt] = by
+        self._reckon_silence()
 
-    def stop_expecting(self, attempt: object) -> None:
-        if self._overdue.pop(attempt, None) is not None:
-            self.silent_from = math.inf
+    def stop_expecting(self, attempt: object, answered_at: float = math.inf) -> None:
+        if (due := self._due.pop(attempt, None)) is not None:
+            if answered_at < due:
+                self._due.clear()
+            self._reckon_silence()
 
-    def heard_from(self) -> None:
-        self._overdue.clear()
-        self.silent_from = math.inf
+    def _reckon_silence(self) -> None:
+        several = len(self._due) >= _SILENT_ATTEMPTS
+        self.silent_from = max(islice(self._due.values(), _SILENT_ATTEMPTS)) if several else math.inf

@@ -10,7 +10,7 @@ from headstart.routing.forecast import Forecast, Sample
 WINDOW = 1024
 _MAX_AGE = 3600.0  # seconds behind the newest sample
 _FIRST = 4  # at one length of prompt, each of which may overturn the forecast
-_FEW = 32  # samples that are kept whatever their age
+_FEW = 32  # this many are kept whatever their age; with no more, a forecast can still swing
 
 # A sample's surprise is -log of its chance, which is 1 on average while the forecast holds.
 _MATERIAL = 1.5  # a change by less than this factor is left to the window
@@ -107,6 +107,8 @@ class Series:
         """Fit again if enough is new. Called where no caller is waiting for a first token."""
         if self._forecast and self._unfitted >= self._forecast.spread.count / 4:
             self._fit()
+            if len(self._samples) <= _FEW:
+                self._on_revision()
 
     def merge(self, samples: Iterable[Sample], since: float) -> None:
         """Take in another worker's samples, and the latest change that it saw."""
