@@ -117,7 +117,7 @@ async def test_every_exchange_is_relayed_intact_by_the_gateway(recordings, playb
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 @pytest.mark.parametrize("api", APIS)
 async def test_every_exchange_says_the_same_through_each_sdk(recordings, playback, api, stream):
-    sdks, refused = Sdks(playback.url), set()
+    sdks = Sdks(playback.url)
     for recording in recordings:
         try:
             if (
@@ -128,12 +128,8 @@ async def test_every_exchange_says_the_same_through_each_sdk(recordings, playbac
                 answer = await sdks.ask(api, recording.model, stream)
         except SDK_ERRORS as error:
             said = (error.body.get("error") or error.body).get("message") or error.body["detail"]
-            if recording.error is None:
-                assert "cannot express" in said and api != recording.api, (recording.name, said)
-                refused.add(recording.name)
-            else:
-                assert recording.error in said, recording.name
-                assert recording.streamed or error.status_code == recording.status
+            assert recording.error and recording.error in said, (recording.name, said)
+            assert recording.streamed or error.status_code == recording.status
             continue
         assert recording.error is None, recording.name
         found, original = gist(api, answer), gist(recording.api, recording.answer)
@@ -143,8 +139,6 @@ async def test_every_exchange_says_the_same_through_each_sdk(recordings, playbac
             original.usage = (max(original.usage[:2]), *original.usage[1:])
         assert found == original, recording.name
     await sdks.close()
-    # Only a call that the client must run and that its API has no word for.
-    assert all(b'"execution":"client"' in r.body.replace(b" ", b"") for r in recordings if r.name in refused)
 
 
 def pruned(value):

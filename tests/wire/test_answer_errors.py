@@ -6,6 +6,8 @@ from email.utils import formatdate
 
 import httpx2
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from headstart.core.errors import BrokenAnswer, CallError, Refused, TimedOut
 from headstart.wire.answers import StreamWriter, error_body, read_error, read_whole, whole_answer
@@ -161,3 +163,31 @@ def test_the_wait_before_a_retry_is_read_in_every_form():
     assert wait(retry_after="3", retry_after_ms="250") == 0.25
     assert wait(retry_after=formatdate(time.time() + 1000, usegmt=True)) == pytest.approx(1000, abs=100)
     assert [wait(), *(wait(retry_after=value) for value in ("soon", "nan", "-1", "inf"))] == [None] * 5
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("source", APIS)
+async def test_an_error_before_any_token_goes_to_the_next_target_or_is_an_error(source, api, gateway):
+    error = [frame for failing, frame, _ in IN_STREAM if failing == source][-1]
+
+    async def provider(request):
+        failing = (await request.json())["model"] == "failing"
+        body = SCRIPT.frames(source)[0] + error if failing else SCRIPT.stream(source)
+        return web.Response(body=body, content_type="text/event-stream")
+
+    app = web.Application()
+    app.router.add_post("/{path:.*}", provider)
+    async with TestServer(app) as server:
+        started = await gateway(
+            f'[providers.p]\napi = "{source}"\nbase_url = "{server.make_url("/v1")}"\n'
+            '[routes.both]\ntargets = ["p/failing", "p/sound"]\npick = "in-order"\n'
+        )
+        sdks = Sdks(started.url)
+        for stream in (True, False):
+            assert gist(api, await sdks.ask(api, "both", stream)) == SCRIPT.gist()
+            if stream and source == api == "responses":  # relayed as it came
+                assert await sdks.ask(api, "p/failing", stream) == FAILED
+            else:
+                with pytest.raises(SDK_ERRORS, match="boom"):
+                    await sdks.ask(api, "p/failing", stream)
+        await sdks.close()
