@@ -17,7 +17,12 @@ from tests.recordings.sdks import APIS, SDK_ERRORS, Sdks
 from tests.wire.scripts import PAIRS, Script, batches_of, chunk, client, data, event, through
 
 SCRIPT = Script([("reasoning", ["hm"]), ("text", ["Hel", "lo"]), ("call", ['{"a"', ":1}"])])
-FAILED = {"id": "resp_1", "status": "failed", "error": {"code": "server_error", "message": "boom"}}
+FAILED = {
+    "id": "resp_1",
+    "status": "failed",
+    "output": [],
+    "error": {"code": "server_error", "message": "boom"},
+}
 IN_STREAM = [
     ("chat", data({"error": {"message": "boom", "code": 429}, "choices": []}), 429),
     ("chat", b"event: error\n" + data({"error": {"message": "boom", "status_code": 400}}), 400),
