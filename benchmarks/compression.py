@@ -65,7 +65,8 @@ def main():
             mean, low, high = mean_with_interval(survived)
             print(
                 f"nearest by {nearest}, {name}: the answer survives in {mean:.1%} ({low:.1%} to {high:.1%}) "
-                f"of {len(crowd)}; largest result {max(shares):.3f} of its original; CPU {percentiles(seconds)}"
+                f"of {len(crowd)}; largest result {max(shares):.3f} of its original; "
+                f"CPU {percentiles(seconds)}"
             )
 
 
