@@ -1,0 +1,51 @@
+"""A trained router, as `headstart rightsize` leaves it in the store for every worker to find."""
+
+import msgspec
+from msgspec import Struct
+
+SPACE = "easy"  # the key is the route's name
+VERSION = 1  # of this format, of `features.py` and of the embedding model
+
+
+class Cut(Struct):
+    """What happens if every case below this difficulty goes to the small targets."""
+
+    difficulty: float
+    share: float  # of the cases
+    quality: float  # as a share of the large targets' score
+    assured: float  # the same, less the statistical margin
+
+
+class TrainedRouter(Struct, kw_only=True):
+    version: int = VERSION
+    small: list[str]
+    large: list[str]
+    cases: int
+    longest: int  # characters, of any prompt among the cases
+    weights: list[float]
+    bias: float
+    cuts: list[Cut]  # rising; kept whole, so that `keep_quality` can change without a new run
+
+    def cut_for(self, keep_quality: float) -> Cut | None:
+        """The last one before the first that falls short: looking past that would be fishing for luck."""
+        chosen = None
+        for cut in self.cuts:
+            if cut.assured < keep_quality:
+                break
+            chosen = cut
+        return chosen
+
+
+class _Versioned(Struct):
+    version: int
+
+
+def encode(router: TrainedRouter) -> bytes:
+    return msgspec.json.encode(router)
+
+
+def decode(data: bytes) -> TrainedRouter:
+    """Raises `ValueError` with the reason why it cannot be used."""
+    if (version := msgspec.json.decode(data, type=_Versioned).version) != VERSION:
+        raise ValueError(f"its format is version {version}, not {VERSION}")
+    return msgspec.json.decode(data, type=TrainedRouter)
