@@ -1,6 +1,5 @@
 """Launching vLLM or SGLang, which fetch and quantize models themselves."""
 
-import importlib.util
 import json
 import shutil
 import sys
@@ -34,8 +33,6 @@ def plan(name: str, settings: Engine, config: Config) -> Launch:
 def _program(backend: str) -> list[str]:
     if installed := shutil.which(backend) or shutil.which(backend, path=Path(sys.executable).parent):
         return [installed, "serve"]
-    if backend == "sglang" and importlib.util.find_spec("sglang"):
-        return [sys.executable, "-P", "-m", "sglang.launch_server"]
     raise EngineFailed(f'{backend} is not installed; put its command on PATH, or set backend = "llamacpp"')
 
 
