@@ -93,7 +93,7 @@ def test_replicas_share_their_state_and_outlast_its_stores(
 
 async def test_one_machine_leads_and_another_takes_over(postgres_server):
     with closing(Database(parse_config(f'[server]\ndatabase_url = "{postgres_server.url}"'))) as database:
-        await one_leads_at_a_time(LeaseLeader(database), LeaseLeader(database))
+        await one_leads_at_a_time(LeaseLeader(database, "duty"), LeaseLeader(database, "duty"))
 
 
 async def test_one_worker_leads_and_another_takes_over(tmp_path):

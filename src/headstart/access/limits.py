@@ -16,6 +16,7 @@ from headstart.core.handler import Answer, Handler
 from headstart.core.record import CallRecord
 from headstart.core.request import Request
 from headstart.core.tasks import Tasks
+from headstart.ledger.costing import cost_of, cost_of_call
 from headstart.ledger.prices import PriceBook
 from headstart.providers.target import Target
 from headstart.wire.fingerprint import prompt_bytes
@@ -85,18 +86,15 @@ class Limits:
         dollars = 0.0
         for target in reach.targets if key.spend_limit is not None else ():
             tokens_out = answers * (limit or target.settings.max_output or UNKNOWN_MAX_OUTPUT)
-            cost = await self._cost(target.name, Usage(input_tokens=tokens_in, output_tokens=tokens_out))
+            cost = await cost_of(
+                self._prices, target.name, Usage(input_tokens=tokens_in, output_tokens=tokens_out)
+            )
             if cost is None:
                 raise Forbidden(
                     f"the key {key.name!r} has a spend limit, so {target.name} needs `prices` configured"
                 )
             dollars = max(dollars, cost * reach.attempts)
         return Claim(tokens_in + answers * (limit or USUAL_OUTPUT_TOKENS), dollars)
-
-    async def _cost(self, target: str, usage: Usage) -> float | None:
-        if self._prices.cost(target, usage) is None:  # perhaps only not loaded yet
-            await asyncio.to_thread(self._prices.load, [target])
-        return self._prices.cost(target, usage)
 
     async def _reserve(self, key: Key, claim: Claim) -> _Reservation:
         try:
@@ -110,7 +108,7 @@ class Limits:
         return _Reservation(key, claim, self._counters, denial)
 
     async def _settle(self, record: CallRecord, reserving: asyncio.Task[_Reservation] | None) -> None:
-        dollars = sum([await self._cost(attempt.target, attempt.usage) or 0.0 for attempt in record.attempts])
+        dollars = await cost_of_call(self._prices, record)
         tokens = record.input_tokens + record.output_tokens if record.attempts else 0
         if reserving and not (reserved := await reserving).denial:
             try:

@@ -1,4 +1,4 @@
-"""Choosing the one process that runs schedules, jobs and alerts."""
+"""Choosing the one process that has a duty: running the schedules and alerts, or one batch job."""
 
 import fcntl
 import logging
@@ -32,6 +32,7 @@ class FileLeader:
 
     async def renew(self) -> None:
         try:
+            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = self._lock or self._file.open("a")
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
@@ -48,8 +49,8 @@ class FileLeader:
 class LeaseLeader:
     """Among machines: whoever keeps renewing a lease in the database."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, duty: str) -> None:
+        self._database, self._duty = database, duty
         self._name = secrets.token_hex(8)
         self._until = 0.0
 
@@ -70,10 +71,14 @@ class LeaseLeader:
         def work(connection: "Connection") -> str:
             from headstart.cluster.claims import claim
 
-            return claim(connection, "leader", self._name, seconds)
+            return claim(connection, self._duty, self._name, seconds)
 
         try:
             return await self._database.write(work) == self._name
         except DatabaseUnavailable as error:
             log.debug("the lease was not renewed: %s", error)  # the ledger reports the outage
             return False
+
+
+def leader_of(duty: str, data_dir: Path, database: Database) -> FileLeader | LeaseLeader:
+    return LeaseLeader(database, duty) if database.url else FileLeader(data_dir / "locks" / duty)

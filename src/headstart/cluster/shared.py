@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from headstart.access.balance import Counters
 from headstart.access.file_counters import FileCounters
 from headstart.cluster.errors import RedisDown
-from headstart.cluster.leader import RENEW_SECONDS, FileLeader, LeaseLeader
+from headstart.cluster.leader import RENEW_SECONDS, leader_of
 from headstart.config.schema import Config
 from headstart.core.services import Store
 from headstart.core.tasks import Tasks
@@ -41,7 +41,7 @@ async def open_shared(config: Config, ledger: Ledger, *, may_lead: bool) -> Asyn
         link = _link(config, tasks)
         if database.url or link:
             salt = await _common_salt(database, link, salt, config.data_dir / "salt")
-        leader = LeaseLeader(database) if database.url else FileLeader(config.data_dir / "leader.lock")
+        leader = leader_of("leader", config.data_dir, database)
         if may_lead:
             await leader.renew()
             tasks.every(RENEW_SECONDS, leader.renew)

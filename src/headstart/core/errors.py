@@ -62,6 +62,10 @@ class OverSpent(CallError):
     status, code = 429, "insufficient_quota"
 
 
+class Unavailable(CallError):
+    status, code = 503, "unavailable"
+
+
 class ConnectFailed(CallError):
     status, code, retryable = 502, "upstream_unreachable", True
 

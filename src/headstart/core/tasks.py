@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 log = logging.getLogger(__name__)
 
+CANCEL_AGAIN_SECONDS = 5  # on Python 3.11, a library's `wait_for` can swallow a cancellation
+
 Job: TypeAlias = Callable[[], Awaitable[object]]
 
 
@@ -27,12 +29,12 @@ class Tasks:
         """Run `job` after each pause of `seconds`. A failure is logged, and the schedule goes on."""
 
         async def repeat() -> None:
-            while True:
+            while not task.cancelling():
                 await asyncio.sleep(seconds)
                 if not leader_only or self.leads():
                     await _logged(job)
 
-        self.spawn(repeat())
+        task = self.spawn(repeat())
 
     def on_close(self, job: Job) -> None:
         self._farewells.append(job)
@@ -42,9 +44,10 @@ class Tasks:
         await asyncio.gather(*self._running, return_exceptions=True)
 
     async def close(self) -> None:
-        for task in self._running:
-            task.cancel()
-        await self.finish()
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running, timeout=CANCEL_AGAIN_SECONDS)
         while self._farewells:
             await _logged(self._farewells.pop())
 

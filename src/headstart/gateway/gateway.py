@@ -33,6 +33,7 @@ from headstart.providers.registry import Registry
 from headstart.providers.screen import Screen
 from headstart.providers.target import Target
 from headstart.providers.transport import Transport
+from headstart.providers.upstream import Upstream
 from headstart.routing.admission import Gate
 from headstart.routing.fleet import Fleet
 
@@ -110,6 +111,12 @@ class Gateway:
             await gateway._take_up(config, gateway.engines)
             await ledger.start()
             yield gateway
+
+    def upstreams(self, name: str) -> list[Upstream]:
+        """A route's targets without its levers, for what is not a chat call."""
+        route = self.config.routes.get(name)
+        targets = map(self.registry.target, route.targets if route else [name])
+        return [Upstream(target, self.transport, self.engines.endpoint) for target in targets]
 
     async def reload(self, config: Config) -> None:
         """New calls use `config`; those in flight finish as they began. If it is bad, nothing changes."""

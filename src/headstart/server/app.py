@@ -11,6 +11,7 @@ from headstart.core.errors import UnknownModel
 from headstart.core.types import JsonObject
 from headstart.gateway import Gateway
 from headstart.server.admin import add_admin_routes
+from headstart.server.batch_routes import add_batch_routes
 from headstart.server.calls import PATHS, CallEndpoints
 from headstart.server.guard import CALLER, allow_origin, guard, is_loopback
 from headstart.server.purge import add_purge_routes
@@ -53,6 +54,7 @@ def create_app(gateway: Gateway, on_loopback: bool) -> web.Application:
     app.router.add_get("/health", health)
     app.on_response_prepare.append(before_headers)
     add_side_routes(app, gateway)
+    add_batch_routes(app, gateway)
     add_purge_routes(app, gateway)
     add_admin_routes(app, gateway)
     return app

@@ -5,18 +5,16 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from headstart.access.limits import Reach
 from headstart.config.routing import Timeouts
 from headstart.core.errors import CallError, Forbidden
 from headstart.core.handler import collect
 from headstart.core.request import Request
 from headstart.core.types import Api, JsonObject
 from headstart.gateway import Gateway
+from headstart.gateway.embeddings import embed
 from headstart.providers.registry import LOCAL
-from headstart.providers.upstream import Upstream
 from headstart.server.body import model_of, read_json
 from headstart.server.counting import count_tokens
-from headstart.server.embeddings import embed
 from headstart.server.guard import CALLER
 from headstart.server.replies import call_headers, error_response
 
@@ -32,19 +30,14 @@ async def _count_tokens(gateway: Gateway, http: web.Request) -> web.Response:
     route, key = request.call.record.route, gateway.keys.named(request.caller)
     if key and not key.allows(route):
         raise Forbidden(f"this key may not use {route!r}")
-    counted = await count_tokens(request, _upstreams(gateway, route))
+    counted = await count_tokens(request, gateway.upstreams(route))
     return web.Response(body=counted.raw, content_type="application/json", headers=list(counted.headers))
 
 
 async def _embeddings(gateway: Gateway, http: web.Request) -> web.Response:
     request = await _read(gateway, http, "chat", lambda body: model_of({"model": LOCAL, **body}))
-    record = request.call.record
-    record.api, record.stream = "embeddings", False
-    upstreams = _upstreams(gateway, record.route)
-    handler = functools.partial(embed, upstreams, gateway.services.embedder)
-    reach = Reach([upstream.target for upstream in upstreams], attempts=1)
     try:
-        [answer] = await collect(functools.partial(gateway.pipeline.through, handler, reach=reach), request)
+        [answer] = await collect(functools.partial(embed, gateway), request)
     except CallError as error:
         return error_response("chat", error, request.call)
     headers = call_headers(request.call, answer.headers)
@@ -61,9 +54,3 @@ async def _read(gateway: Gateway, http: web.Request, api: Api, model: Callable[[
     route = gateway.config.routes.get(request.call.record.route)
     request.raw, request.call.deadline = raw, arrived + (route.timeouts if route else Timeouts()).total
     return request
-
-
-def _upstreams(gateway: Gateway, name: str) -> list[Upstream]:
-    route = gateway.config.routes.get(name)
-    targets = map(gateway.registry.target, route.targets if route else [name])
-    return [Upstream(target, gateway.transport, gateway.engines.endpoint) for target in targets]

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import resource
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -26,6 +27,7 @@ WATCH_SECONDS = 1.0
 
 async def run_worker(config: Config, listener: socket, seat: Seat, on_ready: OnReady) -> None:
     """Serve until SIGTERM or SIGINT, then let streams finish and write the last records."""
+    _allow_more_sockets()
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
@@ -49,6 +51,15 @@ async def run_worker(config: Config, listener: socket, seat: Seat, on_ready: OnR
 def configure_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("headstart").setLevel(logging.INFO)
+
+
+def _allow_more_sockets() -> None:
+    """Each call holds two, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    except (ValueError, OSError) as error:
+        log.warning("at most %d files and sockets can be open: %s", soft, error)
 
 
 class _Reloader:

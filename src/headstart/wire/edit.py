@@ -51,5 +51,6 @@ def with_system_suffix(request: Request, text: str) -> Request:
         return with_values(request, {("messages",): messages})
     if request.api == "responses":
         return with_values(request, {("instructions",): text})
-    blocks = [*(request.body.get("system") or ()), {"type": "text", "text": text}]
+    system = request.body.get("system")
+    blocks = [*(system if isinstance(system, list) else ()), {"type": "text", "text": text}]
     return with_values(request, {("system",): blocks})

@@ -3,11 +3,13 @@
 import asyncio
 import base64
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from headstart.access.limits import Reach
 from headstart.core.errors import BadRequest, BrokenAnswer, CallError, Refused, TimedOut, Unsupported
 from headstart.core.events import Batch, Usage
 from headstart.core.handler import Answer
@@ -15,6 +17,7 @@ from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
 from headstart.core.services import Embedder
 from headstart.core.types import JsonObject
+from headstart.gateway.gateway import Gateway
 from headstart.providers.catalogue import load_catalogue
 from headstart.providers.side import exchange
 from headstart.providers.upstream import Upstream
@@ -35,8 +38,18 @@ class _Reply(msgspec.Struct):
     usage: JsonObject | None = None
 
 
+def embed(gateway: Gateway, request: Request) -> AbstractAsyncContextManager[Answer]:
+    record = request.call.record
+    record.api, record.stream = "embeddings", False
+    upstreams = gateway.upstreams(record.route)
+    reach = Reach([upstream.target for upstream in upstreams], attempts=1)
+    return gateway.pipeline.through(partial(_embed, upstreams, gateway.services.embedder), request, reach)
+
+
 @asynccontextmanager
-async def embed(upstreams: Sequence[Upstream], embedder: Embedder, request: Request) -> AsyncIterator[Answer]:
+async def _embed(
+    upstreams: Sequence[Upstream], embedder: Embedder, request: Request
+) -> AsyncIterator[Answer]:
     *others, last = _interchangeable(upstreams, request)
     for upstream in others:
         try:

@@ -1,0 +1,179 @@
+"""Handing a job's lines to a provider's half-price batch API, and collecting them."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+
+from headstart.batch.calling import perform, request_for
+from headstart.batch.job import EMBEDDINGS, Line, Part, refused, unsent
+from headstart.batch.progress import Progress
+from headstart.batch.vendors import Outcome, vendor_for
+from headstart.core.errors import CallError, Forbidden
+from headstart.core.events import Batch, Usage
+from headstart.core.handler import Answer
+from headstart.core.record import AttemptRecord
+from headstart.core.request import Request
+from headstart.gateway import Gateway
+from headstart.ledger.costing import cost_of
+from headstart.providers.meter import Meter
+from headstart.providers.target import Target
+from headstart.providers.upstream import PATHS
+from headstart.wire.answers import read_error, read_whole
+from headstart.wire.documents import count
+from headstart.wire.requests import encode
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+DISCOUNT = 0.5
+PART_LINES, PART_BYTES = 10_000, 16 << 20  # well inside both vendors' limits, and our memory
+SUBMIT_TRIES = 5
+
+
+class Handoff:
+    def __init__(self, gateway: Gateway, progress: Progress) -> None:
+        self._gateway, self._progress = gateway, progress
+        self._gathered: dict[tuple[str, str], list[tuple[Line, bytes]]] = {}  # by target and path
+        self._gathered_bytes = 0
+
+    async def run(self) -> None:
+        progress = self._progress
+        handed = {number for part in progress.job.parts for number in part.numbers}
+        async for line in progress.waiting():
+            if progress.stopping:
+                break
+            if line.number not in handed:
+                await self._gather(line)
+        await self._submit_gathered()
+        for part in list(progress.job.parts):
+            await self._collect(part)
+
+    async def _gather(self, line: Line) -> None:
+        if line.fault:
+            await self._progress.add(unsent(line, "invalid_line", line.fault))
+            return
+        try:
+            target, path, body = self._encoded(line)
+        except CallError as error:
+            await self._progress.add(refused(line, "", error))
+            return
+        group = self._gathered.setdefault((target.name, path), [])
+        group.append((line, body))
+        self._gathered_bytes += len(body)
+        if len(group) >= PART_LINES or self._gathered_bytes >= PART_BYTES:
+            await self._submit_gathered()
+
+    def _encoded(self, line: Line) -> tuple[Target, str, bytes]:
+        gateway, job = self._gateway, self._progress.job
+        request = request_for(gateway, job, line)
+        route, key = request.call.record.route, gateway.keys.named(job.owner)
+        if key and (key.revoked or key.limited or not key.allows(route)):
+            raise Forbidden(f"half price needs a key that may use {route!r} and has no rate or spend limit")
+        targets = gateway.pipeline.routes.reach(route).targets
+        target = next((each for each in targets if each.provider.kind in ("openai", "anthropic")), targets[0])
+        vendor_for(target, gateway.transport)
+        if line.endpoint == EMBEDDINGS:
+            return target, EMBEDDINGS, msgspec.json.encode({**line.body, "model": target.model})
+        api = target.api_for(request.api)
+        outgoing = encode(
+            request, api, target.model, target.quirks, target.settings, False, verbatim=route == target.name
+        )
+        return target, f"/v1{PATHS[api]}", outgoing.body
+
+    async def _submit_gathered(self) -> None:
+        gathered, self._gathered, self._gathered_bytes = self._gathered, {}, 0
+        for (target, path), group in gathered.items():
+            vendor = vendor_for(self._gateway.registry.target(target), self._gateway.transport)
+            bodies = {str(line.number): body for line, body in group}
+            try:
+                batch = await self._patiently(partial(vendor.submit, path, bodies), SUBMIT_TRIES)
+            except CallError as error:
+                for line, _ in group:
+                    await self._progress.add(refused(line, "", error))
+            else:
+                part = Part(batch, target, [line.number for line, _ in group])
+                await self._progress.change(lambda job: job.parts.append(part))  # noqa: B023
+
+    async def _collect(self, part: Part) -> None:
+        numbers = set(part.numbers)
+        lines = {
+            str(line.number): line
+            async for line in self._progress.waiting(part.numbers)
+            if line.number in numbers
+        }
+        why = "the provider's batch ended without it"
+        try:
+            await self._patiently(partial(self._download, part, lines))
+        except CallError as error:
+            why = error.message
+        for line in lines.values():
+            await self._progress.add(unsent(line, "batch_failed", why))
+        await self._progress.change(lambda job: job.parts.remove(part))
+
+    async def _download(self, part: Part, lines: dict[str, Line]) -> None:
+        """Takes each line out of `lines` as its result comes."""
+        gateway = self._gateway
+        target = gateway.registry.target(part.target)
+        vendor, pause, cancelled = vendor_for(target, gateway.transport), 0.1, False
+        while (paths := await vendor.result_paths(part.id)) is None:
+            if self._progress.job.status == "cancelling" and not cancelled:
+                await vendor.cancel(part.id)
+                cancelled = True
+            await asyncio.sleep(pause := min(pause * 2, gateway.config.batch.poll))
+        for path in paths:
+            async for outcome in vendor.outcomes(path):
+                if line := lines.pop(outcome.name, None):
+                    await self._deliver(line, target, outcome)
+
+    async def _deliver(self, line: Line, target: Target, outcome: Outcome) -> None:
+        request = request_for(self._gateway, self._progress.job, line)
+        if line.endpoint == EMBEDDINGS:
+            request.call.record.api = "embeddings"
+        recorded = partial(self._gateway.pipeline.through, partial(self._replay, target, outcome))
+        try:
+            result = await perform(self._gateway, line, request, recorded)
+        except CallError as error:
+            result = refused(line, request.call.record.id, error)
+        await self._progress.add(result)
+
+    @asynccontextmanager
+    async def _replay(self, target: Target, outcome: Outcome, request: Request) -> AsyncIterator[Answer]:
+        """A handler that gives what the provider gave, so that the line has an ordinary record."""
+        attempt = AttemptRecord(target=target.name, provider=target.provider.name, model=target.model)
+        request.call.record.attempts.append(attempt)
+        api, meter = target.api_for(request.api), Meter(request, attempt)
+        if outcome.status != 200:
+            meter.close(error := read_error(api, outcome.status, [], outcome.body))
+            raise error
+        if request.call.record.api == "embeddings":
+            usage = Usage(input_tokens=count(msgspec.json.decode(outcome.body).get("usage"), "prompt_tokens"))
+            batch = Batch(api, outcome.body, [usage], final=True, whole=True)
+        else:
+            batch = read_whole(api, target.quirks, outcome.body)
+        meter.see(batch)
+        meter.close(None)
+        full_price = await cost_of(self._gateway.ledger.prices, target.name, attempt.usage)
+        attempt.cost_usd = full_price and full_price * DISCOUNT
+
+        async def answer() -> Answer:
+            yield batch
+
+        yield answer()
+
+    async def _patiently(self, step: Callable[[], Awaitable[T]], tries: float = float("inf")) -> T:
+        """What has been paid for is worth waiting out an outage."""
+        pause = 0.5
+        while True:
+            try:
+                return await step()
+            except CallError as error:
+                if (tries := tries - 1) <= 0 or not (error.status >= 500 or error.status == 429):
+                    raise
+                log.warning("batch %s: trying again after: %s", self._progress.job.id, error)
+                await asyncio.sleep(pause := min(pause * 2, self._gateway.config.batch.poll))

@@ -1,0 +1,47 @@
+"""A running job's link to the database: lines come in and results go out, a page at a time."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+
+from headstart.batch.job import Job, Line, Result
+from headstart.batch.jobs import PAGE, Jobs
+
+SAVE_SECONDS = 0.2  # what a kill -9 can make the job do twice, beside the calls in flight
+
+
+class Progress:
+    def __init__(self, jobs: Jobs, job: Job) -> None:
+        self._jobs, self.job = jobs, job
+        self._unsaved: list[Result] = []
+        self._saving = asyncio.Lock()
+
+    @property
+    def stopping(self) -> bool:
+        return self.job.status == "cancelling" or time.time() > (self.job.expires or float("inf"))
+
+    async def waiting(self, span: Sequence[int] = (1, 1 << 62)) -> AsyncIterator[Line]:
+        """The lines without a result, from the first number of `span` to its last."""
+        after = span[0] - 1
+        while after < span[-1] and (lines := await self._jobs.waiting(self.job.id, after)):
+            after = lines[-1].number
+            for line in lines:
+                yield line
+
+    async def add(self, result: Result) -> None:
+        self._unsaved.append(result)
+        if len(self._unsaved) >= PAGE:
+            await self.save()
+
+    async def change(self, edit: Callable[[Job], object]) -> None:
+        await self.save()
+        async with self._saving:
+            self.job = await self._jobs.change(self.job.id, edit)
+
+    async def save(self) -> None:
+        async with self._saving:
+            if results := self._unsaved[:]:
+                self.job = await self._jobs.save(self.job.id, results)
+                del self._unsaved[: len(results)]
+            else:
+                self.job = await self._jobs.get(self.job.id) or self.job  # it may have been cancelled

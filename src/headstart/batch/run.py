@@ -1,0 +1,136 @@
+"""One job from wherever it stands to its end. Every step may be cut short and taken again."""
+
+import asyncio
+import logging
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from headstart.batch.calling import call_line
+from headstart.batch.files import Files
+from headstart.batch.handoff import Handoff
+from headstart.batch.job import Job, Line, Status, unsent
+from headstart.batch.jobs import Jobs
+from headstart.batch.pace import Pace
+from headstart.batch.progress import SAVE_SECONDS, Progress
+from headstart.batch.reading import Reading
+from headstart.core.errors import CallError, UserError
+from headstart.gateway import Gateway
+from headstart.ledger.database import DatabaseUnavailable
+
+log = logging.getLogger(__name__)
+
+WEBHOOK_PAUSES = (0, 1, 5, 20)
+WEBHOOK_SECONDS = 10
+
+
+class Run:
+    def __init__(self, gateway: Gateway, job: Job) -> None:
+        database = gateway.ledger.database
+        self._gateway, self._jobs, self._files = gateway, Jobs(database), Files(database)
+        self._progress = Progress(self._jobs, job)
+
+    async def to_the_end(self) -> None:
+        progress = self._progress
+        if progress.job.input_file and not progress.job.total and not progress.job.ended:
+            await self._read_input(progress.job.input_file)
+        if not progress.job.ended:
+            await self._work()
+            await self._end()
+        await self._announce()
+        await progress.change(lambda job: setattr(job, "announced", True))
+
+    async def _read_input(self, file_id: str) -> None:
+        job, total, problem = self._progress.job, 0, "the file holds no requests"
+        with tempfile.NamedTemporaryFile(suffix=".jsonl") as copy:
+            for file in await self._files.owned_by(job.owner, file_id):
+                async for data in self._files.content(file):
+                    await asyncio.to_thread(copy.write, data)
+            copy.flush()
+            try:
+                total = await asyncio.to_thread(
+                    self._jobs.add_lines, job.id, Reading(job.endpoint).lines(Path(copy.name))
+                )
+            except DatabaseUnavailable:
+                raise
+            except UserError as error:
+                problem = str(error).removeprefix(f"{copy.name}: ")
+
+        def note(job: Job) -> None:
+            job.total, job.error = total, None if total else problem
+            if job.status == "validating":
+                job.reach("in_progress" if total else "failed")
+
+        await self._progress.change(note)
+
+    async def _work(self) -> None:
+        progress, half_price = self._progress, self._progress.job.half_price
+        working = asyncio.create_task(
+            Handoff(self._gateway, progress).run() if half_price else self._call_all()
+        )
+        try:
+            # What a provider already has is collected even after a cancellation, since it is paid for.
+            while not working.done() and (half_price or not progress.stopping):
+                await asyncio.wait([working], timeout=SAVE_SECONDS)
+                await progress.save()
+            if working.done():
+                working.result()
+        finally:
+            working.cancel()
+            await asyncio.wait([working])
+            await progress.save()
+
+    async def _call_all(self) -> None:
+        gateway, progress = self._gateway, self._progress
+        pace = Pace(gateway.config.batch.max_concurrency, gateway.clock)
+
+        async def call(line: Line) -> None:
+            try:
+                result = await call_line(gateway, progress.job, line, pace)
+            except Exception:
+                log.exception("line %d of %s failed", line.number, progress.job.id)
+                result = unsent(line, "internal_error", "the gateway failed; its log has the cause")
+            finally:
+                pace.leave()
+            await progress.add(result)
+
+        try:
+            async with asyncio.TaskGroup() as calls:
+                async for line in progress.waiting():
+                    await pace.admit()
+                    calls.create_task(call(line))
+        except* DatabaseUnavailable as outages:
+            raise outages.exceptions[0] from None
+
+    async def _end(self) -> None:
+        progress, job = self._progress, self._progress.job
+        status: Status = "completed"
+        if job.status == "cancelling" or job.completed + job.failed < job.total:
+            status = "cancelled" if job.status == "cancelling" else "expired"
+        async for line in progress.waiting():
+            await progress.add(unsent(line, f"batch_{status}", f"the job was {status} before its turn"))
+        await progress.save()
+        if job.input_file:
+            await self._files.add_outputs(job)
+        await progress.change(lambda job: job.reach(status))
+
+    async def _announce(self) -> None:
+        job, url = self._progress.job, self._gateway.config.batch.webhook
+        text = (
+            f"Batch {job.id} {job.status}: {job.completed} answered, {job.failed} failed, ${job.cost_usd:.4f}"
+        )
+        body = msgspec.json.encode({"type": f"batch.{job.status}", "text": text, "data": job.document()})
+        for pause in WEBHOOK_PAUSES if url else ():
+            await asyncio.sleep(pause)
+            try:
+                async with asyncio.timeout(WEBHOOK_SECONDS):
+                    response = await self._gateway.transport.send(
+                        "POST", str(url), [("content-type", "application/json")], body
+                    )
+                response.release()
+                if response.status < 300:
+                    return
+                log.warning("batch.webhook answered %d", response.status)
+            except (CallError, TimeoutError) as error:
+                log.warning("batch.webhook was not reached: %r", error)

@@ -1,0 +1,67 @@
+"""Making sure that each open job is run, and by one process at a time."""
+
+import asyncio
+import logging
+import time
+from functools import partial
+
+from headstart.batch.files import Files
+from headstart.batch.jobs import Jobs
+from headstart.batch.run import Run
+from headstart.cluster.leader import RENEW_SECONDS, leader_of
+from headstart.gateway import Gateway
+from headstart.ledger.database import DatabaseUnavailable
+
+log = logging.getLogger(__name__)
+
+TIDY_SECONDS = 3600
+
+
+class Runner:
+    """In a serving gateway, whose leader takes up the jobs that nobody holds."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._running: dict[str, asyncio.Task[object]] = {}
+        self._tidied = 0.0
+
+    async def look_for_work(self) -> None:
+        gateway, database = self._gateway, self._gateway.ledger.database
+        try:
+            jobs = await Jobs(database).open()
+            if time.time() - self._tidied > TIDY_SECONDS:
+                self._tidied = time.time()
+                await Files(database).forget_before(time.time() - gateway.config.server.retention)
+        except DatabaseUnavailable as error:
+            log.debug("jobs wait for the database: %s", error)  # the ledger reports the outage
+            return
+        for job in jobs:
+            ours = job.input_file or (job.total and job.config_file == gateway.config.file)
+            if ours and job.id not in self._running:
+                task = self._running[job.id] = gateway.tasks.spawn(run_if_free(gateway, job.id))
+                task.add_done_callback(partial(self._running.pop, job.id))
+
+
+async def run_if_free(gateway: Gateway, job_id: str) -> None:
+    """Run the job, unless another process holds it, for as long as this one does."""
+    database = gateway.ledger.database
+    holder = leader_of(job_id, gateway.config.data_dir, database)
+    try:
+        await holder.renew()
+        job = await Jobs(database).get(job_id) if holder.leads() else None
+        if job is None or job.announced:
+            return
+        running = asyncio.create_task(Run(gateway, job).to_the_end())
+        try:
+            while not running.done() and holder.leads():
+                await asyncio.wait([running], timeout=RENEW_SECONDS)
+                await holder.renew()
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+        if not running.cancelled():
+            running.result()
+    except DatabaseUnavailable as error:
+        log.warning("job %s waits for the database: %s", job_id, error)
+    finally:
+        await holder.resign()

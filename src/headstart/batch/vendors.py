@@ -1,0 +1,163 @@
+"""OpenAI's and Anthropic's own batch APIs, behind one interface."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping
+from contextlib import closing
+from typing import NamedTuple
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Raw
+
+from headstart.core.errors import BrokenAnswer, Unsupported
+from headstart.core.types import JsonObject
+from headstart.providers.redact import Redactor
+from headstart.providers.target import Endpoint, Target
+from headstart.providers.transport import Response, Transport
+from headstart.providers.upstream import refusal
+from headstart.wire.headers import ANTHROPIC_VERSION
+
+
+class Outcome(NamedTuple):
+    name: str
+    status: int
+    body: bytes
+
+
+class Vendor(ABC):
+    def __init__(self, target: Target, endpoint: Endpoint, transport: Transport) -> None:
+        self._target, self._endpoint, self._transport = target, endpoint, transport
+
+    @abstractmethod
+    async def submit(self, path: str, bodies: Mapping[str, bytes]) -> str:
+        """Hand over requests by name, and return the batch's id."""
+
+    @abstractmethod
+    async def result_paths(self, batch: str) -> list[str] | None:
+        """Where its results are, or None while it runs."""
+
+    @abstractmethod
+    async def cancel(self, batch: str) -> None: ...
+
+    @abstractmethod
+    def _outcome(self, line: JsonObject) -> Outcome: ...
+
+    async def outcomes(self, path: str) -> AsyncIterator[Outcome]:
+        redactor, unfinished = Redactor(self._endpoint.key), bytearray()
+        with closing(await self._send("GET", path)) as response:
+            while data := await response.read() or (b"\n" if unfinished else b""):
+                unfinished += data
+                if b"\n" in data:
+                    *lines, unfinished = unfinished.split(b"\n")
+                    for line in filter(bytearray.strip, lines):
+                        yield self._outcome(_document(redactor.whole(bytes(line))))
+
+    async def _json(
+        self, method: str, path: str, body: bytes = b"", kind: str = "application/json"
+    ) -> JsonObject:
+        with closing(await self._send(method, path, body, kind)) as response:
+            return _document(await response.read_all())
+
+    async def _send(
+        self, method: str, path: str, body: bytes = b"", kind: str = "application/json"
+    ) -> Response:
+        provider = self._target.provider
+        headers = [("content-type", kind), *provider.credentials(self._endpoint)]
+        headers += [ANTHROPIC_VERSION] if provider.kind == "anthropic" else []
+        response = await self._transport.send(method, self._endpoint.url(path), headers, body)
+        if response.status >= 300:
+            with closing(response):
+                raise await refusal(provider.apis[0], response, Redactor(self._endpoint.key))
+        return response
+
+
+class OpenAi(Vendor):
+    async def submit(self, path: str, bodies: Mapping[str, bytes]) -> str:
+        lines = [
+            {"custom_id": name, "method": "POST", "url": path, "body": _flat(body)}
+            for name, body in bodies.items()
+        ]
+        boundary = secrets.token_hex(16)
+        field = f"--{boundary}\r\ncontent-disposition: form-data; name="
+        head = f'{field}"purpose"\r\n\r\nbatch\r\n{field}"file"; filename="headstart.jsonl"\r\n\r\n'
+        form = head.encode() + msgspec.json.Encoder().encode_lines(lines) + f"\r\n--{boundary}--\r\n".encode()
+        file = await self._json("POST", "/files", form, f"multipart/form-data; boundary={boundary}")
+        order = {"input_file_id": _id(file), "endpoint": path, "completion_window": "24h"}
+        return _id(await self._json("POST", "/batches", msgspec.json.encode(order)))
+
+    async def result_paths(self, batch: str) -> list[str] | None:
+        state = await self._json("GET", f"/batches/{quote(batch)}")
+        if state.get("status") == "failed":
+            reasons = [error.get("message") for error in (state.get("errors") or {}).get("data") or ()]
+            raise Unsupported(f"the provider refused batch {batch}: {'; '.join(map(str, reasons[:3]))}")
+        if state.get("status") not in ("completed", "expired", "cancelled"):
+            return None
+        return [
+            f"/files/{quote(state[key])}/content"
+            for key in ("output_file_id", "error_file_id")
+            if state.get(key)
+        ]
+
+    async def cancel(self, batch: str) -> None:
+        await self._json("POST", f"/batches/{quote(batch)}/cancel")
+
+    def _outcome(self, line: JsonObject) -> Outcome:
+        response = line.get("response") or {"status_code": 502, "body": {"error": line.get("error")}}
+        body = msgspec.json.encode(response.get("body"))
+        return Outcome(str(line.get("custom_id")), response.get("status_code", 502), body)
+
+
+class Anthropic(Vendor):
+    async def submit(self, path: str, bodies: Mapping[str, bytes]) -> str:
+        requests = [{"custom_id": name, "params": Raw(body)} for name, body in bodies.items()]
+        return _id(await self._json("POST", "/messages/batches", msgspec.json.encode({"requests": requests})))
+
+    async def result_paths(self, batch: str) -> list[str] | None:
+        path = f"/messages/batches/{quote(batch)}"
+        # Not its `results_url`: the key goes only to the address that the user configured.
+        return (
+            [f"{path}/results"]
+            if (await self._json("GET", path)).get("processing_status") == "ended"
+            else None
+        )
+
+    async def cancel(self, batch: str) -> None:
+        await self._json("POST", f"/messages/batches/{quote(batch)}/cancel")
+
+    def _outcome(self, line: JsonObject) -> Outcome:
+        name, result = str(line.get("custom_id")), line.get("result") or {}
+        if result.get("type") == "succeeded":
+            return Outcome(name, 200, msgspec.json.encode(result.get("message")))
+        unsent = {
+            "type": "error",
+            "error": {"type": "api_error", "message": f"the request was {result.get('type')}"},
+        }
+        body = msgspec.json.encode(result.get("error") or unsent)
+        return Outcome(name, 400 if b"invalid_request_error" in body else 502, body)
+
+
+def vendor_for(target: Target, transport: Transport) -> Vendor:
+    provider = target.provider
+    if provider.endpoint is None or provider.kind not in ("openai", "anthropic"):
+        raise Unsupported(f"{target.name} has no half-price batch API: only OpenAI and Anthropic do")
+    return (OpenAi if provider.kind == "openai" else Anthropic)(target, provider.endpoint, transport)
+
+
+def _flat(body: bytes) -> Raw:
+    return Raw(msgspec.json.format(body, indent=-1))
+
+
+def _document(data: bytes) -> JsonObject:
+    try:
+        return msgspec.json.decode(data, type=JsonObject)
+    except ValueError as error:
+        raise BrokenAnswer(
+            f"the provider's batch API answered with something other than JSON: {error}"
+        ) from error
+
+
+def _id(document: JsonObject) -> str:
+    if not isinstance(document.get("id"), str):
+        raise BrokenAnswer("the provider's batch API answered without an id")
+    return str(document["id"])

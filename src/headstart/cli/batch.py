@@ -1,0 +1,152 @@
+import asyncio
+import hashlib
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import uvloop
+from cyclopts import Parameter
+from rich import progress
+from rich.console import Console
+
+from headstart.batch.job import Job
+from headstart.batch.jobs import Jobs
+from headstart.batch.output import write_output
+from headstart.batch.reading import Reading
+from headstart.batch.runner import run_if_free
+from headstart.cluster.leader import RENEW_SECONDS, leader_of
+from headstart.config.load import load_config
+from headstart.core.errors import UserError
+from headstart.gateway import Gateway
+
+SHOW_SECONDS = 0.2
+
+
+def batch(
+    source: Annotated[Path, Parameter(name="IN")],
+    /,
+    *,
+    out: Path,
+    model: Annotated[str | None, Parameter(name=["--model", "--route"])] = None,
+    template: str | None = None,
+    system: str | None = None,
+    half_price: bool = False,
+    fresh: bool = False,
+    config: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Answer every line of a file, at background priority. Run it again to resume, or to retry failed lines.
+
+    Parameters
+    ----------
+    source
+        JSONL of OpenAI batch requests, or JSONL or CSV with a `prompt` column or the template's.
+    out
+        One result for each line: JSONL, or a table if it ends in .csv.
+    model
+        The route or model for every line, in place of their own.
+    template
+        The prompt, with columns in braces: "Translate to {language}: {text}".
+    system
+        A system prompt for every line.
+    half_price
+        Hand the job to OpenAI's or Anthropic's batch API, which may take 24 hours.
+    fresh
+        Forget an earlier run of this job, and answer every line again.
+    """
+    if not source.is_file():
+        raise UserError(f"{source}: no such file")
+    if out.resolve() == source.resolve() or out.is_dir() or not os.access(out.resolve().parent, os.W_OK):
+        raise UserError(f"--out {out}: name a file other than the input, in a folder that can be written")
+    settings, reading = load_config(config), Reading(None, model, template, system)
+    name = _name(source, [str(out.resolve()), settings.file, reading, half_price])
+    job = Job(id=name, created=time.time(), config_file=settings.file, half_price=half_price)
+
+    async def run() -> Job:
+        async with Gateway.open(settings) as gateway:
+            if model:
+                gateway.pipeline.route_for(model)
+            jobs = Jobs(gateway.ledger.database)
+            done = await _follow(gateway, jobs, await _prepare(jobs, job, source, reading, fresh))
+            await write_output(jobs, job.id, out)
+            return done
+
+    try:
+        done = uvloop.run(run())
+    except KeyboardInterrupt:
+        sys.exit("Stopped. The same command resumes the job; a running gateway carries on with it meanwhile.")
+    counts = {"total": done.total, "completed": done.completed, "failed": done.failed}
+    if json:
+        print(
+            msgspec.json.encode(
+                {"id": done.id, "out": str(out), **counts, "cost_usd": done.cost_usd}
+            ).decode()
+        )
+    else:
+        print(
+            f"{done.completed:,} answered, {done.failed:,} failed, ${done.cost_usd:.4f}. Results are in {out}"
+        )
+    sys.exit(0 if done.completed else 1)
+
+
+def _name(source: Path, options: list[object]) -> str:
+    """The same file and options are the same job."""
+    with source.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    digest.update(msgspec.json.encode(options))
+    return f"batch_{digest.hexdigest()[:24]}"
+
+
+async def _prepare(jobs: Jobs, job: Job, source: Path, reading: Reading, fresh: bool) -> Job:
+    if fresh:
+        await jobs.delete(job.id)
+    earlier = await jobs.get(job.id)
+    if earlier and earlier.total:
+        return await jobs.retry_failed(job.id) if earlier.announced and earlier.failed else earlier
+    if all(line.fault for line in reading.lines(source)):
+        first = next(reading.lines(source), None)
+        raise UserError(
+            f"{source}, line {first.number}: {first.fault}" if first else f"{source}: holds no lines"
+        )
+    await jobs.add(job)
+    total = await asyncio.to_thread(jobs.add_lines, job.id, reading.lines(source))
+
+    def begin(job: Job) -> None:
+        job.total = total
+        job.reach("in_progress")
+
+    return await jobs.change(job.id, begin)
+
+
+async def _follow(gateway: Gateway, jobs: Jobs, job: Job) -> Job:
+    columns = [progress.BarColumn(), progress.MofNCompleteColumn(), progress.TextColumn("{task.description}")]
+    running = gateway.tasks.spawn(_see_it_run(gateway, job.id))
+    with progress.Progress(*columns, progress.TimeRemainingColumn(), console=Console(stderr=True)) as bar:
+        shown = bar.add_task("", total=job.total)
+        while True:
+            bar.update(
+                shown,
+                completed=job.completed + job.failed,
+                description=f"{job.failed} failed  ${job.cost_usd:.4f}",
+            )
+            if job.announced:
+                return job
+            if running.done():
+                running.result()
+            await asyncio.sleep(SHOW_SECONDS)
+            job = await jobs.get(job.id) or job
+
+
+async def _see_it_run(gateway: Gateway, job_id: str) -> None:
+    """A running gateway gets the first turn: there, the job makes way for interactive calls."""
+    leadership = leader_of("leader", gateway.config.data_dir, gateway.ledger.database)
+    await leadership.renew()
+    a_gateway_runs = not leadership.leads()
+    await leadership.resign()
+    await asyncio.sleep(3 * RENEW_SECONDS if a_gateway_runs else 0)
+    while True:
+        await run_if_free(gateway, job_id)
+        await asyncio.sleep(RENEW_SECONDS)

@@ -1,0 +1,154 @@
+"""OpenAI's `/v1/files` and `/v1/batches`. Each key has its own."""
+
+import secrets
+import time
+from collections.abc import AsyncIterator
+from typing import Literal
+
+import msgspec
+from aiohttp import BodyPartReader, web
+
+from headstart.batch.files import File, Files
+from headstart.batch.job import ENDPOINTS, Job
+from headstart.batch.jobs import Jobs
+from headstart.batch.runner import Runner
+from headstart.core.errors import BadRequest, NotFound, TooLarge
+from headstart.core.types import JsonObject
+from headstart.gateway import Gateway
+from headstart.server.body import read_json
+from headstart.server.guard import CALLER
+
+MAX_FILE_BYTES = 200 << 20
+PIECE_BYTES = 1 << 20
+WINDOW_SECONDS = 24 * 3600
+
+
+class _Order(msgspec.Struct):
+    input_file_id: str
+    endpoint: str
+    completion_window: Literal["24h"] = "24h"
+    metadata: dict[str, str] | None = None
+
+
+class BatchEndpoints:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway, self.runner = gateway, Runner(gateway)
+        self._files, self._jobs = Files(gateway.ledger.database), Jobs(gateway.ledger.database)
+
+    async def upload(self, request: web.Request) -> web.Response:
+        if request.content_type != "multipart/form-data":
+            raise BadRequest("send the file as multipart/form-data, with the fields `file` and `purpose`")
+        if (request.content_length or 0) > MAX_FILE_BYTES + PIECE_BYTES:
+            raise _too_large()
+        file, purpose = None, b""
+        try:
+            async for part in await request.multipart():
+                if isinstance(part, BodyPartReader) and part.name == "file" and file is None:
+                    name = (part.filename or "upload.jsonl").encode(errors="replace").decode()[:255]
+                    file = await self._files.add(request[CALLER], name, _pieces(part))
+                elif isinstance(part, BodyPartReader) and part.name == "purpose":
+                    purpose = await part.read_chunk()
+        except ValueError as error:
+            raise BadRequest(f"the form could not be read: {error}") from error
+        if file and purpose == b"batch":
+            return web.json_response(file.document())
+        if file:
+            await self._files.delete(file.id)
+        raise BadRequest('send a `file`, with `purpose` "batch": the gateway keeps no other kind')
+
+    async def list_files(self, request: web.Request) -> web.Response:
+        files = await self._files.owned_by(request[CALLER])
+        wanted = [
+            file.document() for file in files if request.query.get("purpose", file.purpose) == file.purpose
+        ]
+        return _page(request, wanted[::-1] if request.query.get("order") == "asc" else wanted, 10_000)
+
+    async def show_file(self, request: web.Request) -> web.Response:
+        return web.json_response((await self._file(request, request.match_info["id"])).document())
+
+    async def download(self, request: web.Request) -> web.StreamResponse:
+        file = await self._file(request, request.match_info["id"])
+        response = web.StreamResponse(headers={"content-type": "application/octet-stream"})
+        response.content_length = file.size
+        await response.prepare(request)
+        async for data in self._files.content(file):
+            await response.write(data)
+        return response
+
+    async def delete_file(self, request: web.Request) -> web.Response:
+        file = await self._file(request, request.match_info["id"])
+        await self._files.delete(file.id)
+        return web.json_response({"id": file.id, "object": "file", "deleted": True})
+
+    async def create(self, request: web.Request) -> web.Response:
+        body, _ = await read_json(request, PIECE_BYTES)
+        try:
+            order = msgspec.convert(body, _Order)
+        except msgspec.ValidationError as error:
+            raise BadRequest(str(error)) from None
+        if order.endpoint not in ENDPOINTS:
+            raise BadRequest(f"`endpoint` must be one of {', '.join(ENDPOINTS)}")
+        file, now = await self._file(request, order.input_file_id), time.time()
+        job = Job(
+            id=f"batch_{secrets.token_hex(12)}",
+            owner=request[CALLER],
+            created=now,
+            expires=now + WINDOW_SECONDS,
+            endpoint=order.endpoint,
+            input_file=file.id,
+            metadata=order.metadata,
+            half_price=(order.metadata or {}).get("half_price", "").lower() == "true",
+        )
+        await self._jobs.add(job)
+        return web.json_response(job.document())
+
+    async def list_jobs(self, request: web.Request) -> web.Response:
+        jobs = await self._jobs.owned_by(request[CALLER])
+        return _page(request, [job.document() for job in jobs if job.input_file], 20)
+
+    async def show_job(self, request: web.Request) -> web.Response:
+        return web.json_response((await self._job(request)).document())
+
+    async def cancel(self, request: web.Request) -> web.Response:
+        job = await self._jobs.change((await self._job(request)).id, Job.cancel)
+        return web.json_response(job.document())
+
+    async def _file(self, request: web.Request, file_id: str) -> File:
+        for file in await self._files.owned_by(request[CALLER], file_id) if file_id.isprintable() else ():
+            return file
+        raise NotFound(f"there is no file {file_id!r}")
+
+    async def _job(self, request: web.Request) -> Job:
+        job_id = request.match_info["id"]
+        job = await self._jobs.get(job_id) if job_id.isprintable() else None
+        if job is None or job.owner != request[CALLER]:
+            raise NotFound(f"there is no batch {job_id!r}")
+        return job
+
+
+async def _pieces(part: BodyPartReader) -> AsyncIterator[bytes]:
+    piece, size = bytearray(), 0
+    while not part.at_eof():
+        piece += await part.read_chunk(PIECE_BYTES)
+        if size + len(piece) > MAX_FILE_BYTES:
+            raise _too_large()
+        if len(piece) >= PIECE_BYTES or part.at_eof():
+            yield bytes(piece)
+            piece, size = bytearray(), size + len(piece)
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(f"a file is at most {MAX_FILE_BYTES >> 20} MB; split it, or use `headstart batch`")
+
+
+def _page(request: web.Request, documents: list[JsonObject], usual_limit: int) -> web.Response:
+    limit, after = request.query.get("limit", str(usual_limit)), request.query.get("after")
+    if not (limit.isascii() and limit.isdigit() and len(limit) < 9 and int(limit)):
+        raise BadRequest("`limit` must be a whole number from 1")
+    ids = [document["id"] for document in documents]
+    start = ids.index(after) + 1 if after in ids else 0
+    page = documents[start : start + int(limit)]
+    ends = {"first_id": page[0]["id"], "last_id": page[-1]["id"]} if page else {}
+    return web.json_response(
+        {"object": "list", "data": page, "has_more": start + len(page) < len(ids), **ends}
+    )

@@ -1,0 +1,80 @@
+import csv
+import json
+import subprocess
+
+import pytest
+
+from headstart.batch.reading import Reading
+from headstart.bench.simulated import Fault, Model
+from tests.support.gateway import HEADSTART, ask, headstart, write_config
+from tests.support.waiting import wait_until
+
+
+def test_after_kill_9_a_job_resumes_and_each_line_has_one_result(simulated_in_thread, tmp_path):
+    model = Model(reply=lambda call: f"Re: {call.question}", script=[None] * 1200, faults=[Fault("stall")])
+    provider, source, out = simulated_in_thread(model), tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    source.write_text(
+        "\n".join(json.dumps({"custom_id": f"c{n}", "body": ask("sim/m", f"{n}")}) for n in range(1500))
+    )
+    command = [
+        "batch",
+        source,
+        "--out",
+        out,
+        "--json",
+        "--config",
+        write_config(tmp_path, provider.toml("sim")),
+    ]
+    with subprocess.Popen([*HEADSTART, *command], stderr=subprocess.DEVNULL) as first:
+        wait_until(lambda: len(provider.received) > 1300)
+        first.kill()
+    model.faults, before = (), len(provider.received)
+    assert not out.exists()
+
+    assert json.loads(headstart(*command).stdout)["completed"] == 1500
+    results = [json.loads(line) for line in out.read_text().splitlines()]
+    answers = [
+        (each["custom_id"], each["response"]["body"]["choices"][0]["message"]["content"]) for each in results
+    ]
+    assert answers == [(f"c{n}", f"Re: {n}") for n in range(1500)]
+    assert len(provider.received) - before < 1500
+
+
+def test_a_table_through_a_running_gateway_and_a_second_run_for_what_failed(
+    serve, simulated_in_thread, tmp_path
+):
+    provider = simulated_in_thread(reply=lambda call: f"={call.question}", script=[Fault(status=400)])
+    served, source, out = serve(provider.toml("sim")), tmp_path / "in.csv", tmp_path / "out.csv"
+    source.write_bytes("\ufeffOrders\r\n\r\nID;Product Name\r\n7;tea\r\n8;{id}\r\n".encode())
+    command = ["batch", source, "--out", out, "--model", "sim/m", "--template", "Sell {product_name}"]
+    assert "1 answered, 1 failed" in headstart(*command, "--config", served.config).stdout
+    assert "2 answered, 0 failed" in headstart(*command, "--config", served.config).stdout
+    assert len(provider.received) == 3
+    assert list(csv.reader(out.read_text("utf-8-sig").splitlines())) == [
+        ["line", "custom_id", "answer", "error"],
+        ["4", "7", "'=Sell tea", ""],
+        ["5", "8", "'=Sell {id}", ""],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("reading", "row", "expected"),
+    [
+        (Reading(model="m"), {"prompt": "Hello"}, ask("m")),
+        (Reading(), ask("m", max_tokens=5), ask("m", max_tokens=5)),
+        (Reading(model="m"), {"body": ask("theirs", stream=True)}, ask("m")),
+        (Reading(model="m", template='As {"a": 1}: {{ N }}'), {"n": 5}, ask("m", 'As {"a": 1}: 5')),
+        (
+            Reading(model="m", template='{text} as {"a": {"b": 1}}'),
+            {"text": "x"},
+            ask("m", 'x as {"a": {"b": 1}}'),
+        ),
+        (Reading(), {"prompt": "Hello"}, "the request names no model; pass --model"),
+        (Reading(model="m", template="{text}"), {"txt": "x"}, "no column named text, only txt"),
+        (Reading(), {"url": "/v1/images", "body": ask("m")}, "url must be"),
+    ],
+)
+def test_the_forms_of_a_row(tmp_path, reading, row, expected):
+    (tmp_path / "in.jsonl").write_text(json.dumps(row))
+    [line] = reading.lines(tmp_path / "in.jsonl")
+    assert line.fault.startswith(expected) if isinstance(expected, str) else line.body == expected

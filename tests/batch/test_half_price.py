@@ -1,0 +1,71 @@
+"""Against stand-ins for the vendors: another gateway for OpenAI's batch API, and a script for Anthropic's."""
+
+import json
+
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from headstart.bench.simulated import Fault
+from tests.support.gateway import ask
+from tests.support.waiting import eventually
+
+PRICES = "models.m.prices = { input = 0, output = 1e6 }\n"
+HALF_PRICE = {"half_price": "true"}
+
+
+async def test_openai(gateway, simulated, batches, tmp_path):
+    provider = await simulated(reply=lambda call: Fault(status=400) if call.question == "bad" else 4)
+    vendor = await gateway(
+        provider.toml("sim") + '[routes.m]\ntargets = ["sim/m"]', folder=tmp_path / "vendor"
+    )
+    gw = await gateway(f'[providers.openai]\nbase_url = "{vendor.url}/v1"\n{PRICES}{provider.toml("other")}')
+    client, lines = batches(gw), [ask("openai/m"), ask("openai/m", "bad"), ask("other/m"), ask("openai/m")]
+    job, results = await client.finish(await client.begin(lines, metadata=HALF_PRICE))
+
+    assert [result["response"]["status_code"] for result in results] == [200, 400, 400, 200]
+    assert "no half-price batch API" in results[2]["error"]["message"]
+    assert [each.request_counts.total for each in (await batches(vendor).sdk.batches.list()).data] == [3]
+    assert job.cost_usd == sum(call["cost_usd"] for call in await gw.calls()) == 8 / 2
+
+
+async def test_anthropic_is_given_a_job_once_although_the_gateway_restarts(gateway, batches):
+    orders, looks, state = [], [], {"id": "msgbatch_1", "processing_status": "in_progress"}
+    usage = {"input_tokens": 1, "output_tokens": 2}
+    message = {"id": "m", "type": "message", "model": "m", "stop_reason": "end_turn", "usage": usage}
+    outcomes = [
+        {"custom_id": "2", "result": {"type": "expired"}},
+        {
+            "custom_id": "1",
+            "result": {
+                "type": "succeeded",
+                "message": {**message, "content": [{"type": "text", "text": "Hi"}]},
+            },
+        },
+    ]
+
+    async def vendor(request):
+        assert request.headers["x-api-key"] == "the-providers-key" and request.headers["anthropic-version"]
+        if request.path.endswith("/results"):
+            return web.Response(text="\n".join(map(json.dumps, outcomes)))
+        orders.append(await request.json()) if request.method == "POST" else looks.append(request.path)
+        return web.json_response(state, status=503 if len(looks) == 1 else 200)
+
+    app = web.Application()
+    app.router.add_route("*", "/v1/messages/batches{rest:.*}", vendor)
+    async with TestServer(app) as server:
+        config = f'[providers.anthropic]\nbase_url = "{server.make_url("/v1")}"\n{PRICES}'
+        first = await gateway(config, environ={"ANTHROPIC_API_KEY": "the-providers-key"})
+        job = await batches(first).begin([ask("anthropic/m")] * 3, metadata=HALF_PRICE)
+        await eventually(lambda: len(looks) > 1)
+        await first.stop()
+        state["processing_status"] = "ended"
+        second = await gateway(config, environ={"ANTHROPIC_API_KEY": "the-providers-key"})
+        job, results = await batches(second).finish(job)
+
+    [order] = orders
+    assert [(each["params"]["model"], "max_tokens" in each["params"]) for each in order["requests"]] == [
+        ("m", True)
+    ] * 3
+    assert results[0]["response"]["body"]["choices"][0]["message"]["content"] == "Hi"
+    assert "expired" in results[1]["error"]["message"] and "without it" in results[2]["error"]["message"]
+    assert job.cost_usd == 1
