@@ -85,9 +85,8 @@ async def prewarm(options: argparse.Namespace) -> None:
             _, record = await ask(gateway, "r", "When do parcels leave?", system, stream=True, max_tokens=4)
             waits.append(record.ttft_ms)
     cold, warm = waits
-    print(
-        f"prewarm, {record.input_tokens} tokens: TTFT {cold:.0f} ms cold, {warm:.0f} ms ({warm / cold - 1:.1%})"
-    )
+    print(f"prewarm, {record.input_tokens} tokens: TTFT {cold:.0f} ms cold, then {warm:.0f} ms", end=" ")
+    print(f"({warm / cold - 1:.1%})")
 
 
 MEASURES = {measure.__name__: measure for measure in (exact, join, similar, prewarm)}

@@ -10,13 +10,16 @@ import numpy as np
 import pytest
 
 from headstart.cache.layers import cached
+from headstart.cache.shelf import Shelf
 from headstart.cache.similar import layer
+from headstart.cache.similar.memory import Memory
+from headstart.config.cache import Similar
 from headstart.config.load import parse_config
 from headstart.core.events import text_of
 from headstart.core.handler import collect
 from headstart.wire.answers import read_whole
 from headstart.wire.quirks import Quirks
-from tests.support.calls import make_request, make_services
+from tests.support.calls import MemoryStore, make_request, make_services
 from tests.support.gateway import ask
 
 TOPICS = ["card", "loan", "fees"]
@@ -181,3 +184,14 @@ async def test_the_real_embedder_serves_paraphrases_through_a_gateway(simulated,
         assert (await response.json())["choices"][0]["message"]["content"] == label
         served.append(response.headers["x-headstart-cache"])
     assert served.count("similar") > 10
+
+
+def test_refuted_evidence_is_discarded_along_with_the_questions_behind_it():
+    store = MemoryStore()
+    memory = Memory("r", Similar(), 64, Shelf("s", 60, 1000, store), store)
+    for number in range(2000):
+        memory.compare(1, number, agreed=True, now=5)
+    assert memory.lessons(1).evidence.allows(200)
+    for _ in range(4):
+        memory.compare(1, 200, agreed=False, now=7)
+    assert (memory.lessons(1).evidence.cutoff, memory.lessons(1).since) == (None, 7)

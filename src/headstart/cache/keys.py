@@ -21,9 +21,9 @@ _DELIVERY_SETTINGS = frozenset(
 )
 # An unknown header goes upstream and might matter there, so those known not to are the ones listed.
 _INCIDENTAL_HEADER = re.compile(
-    r"trace|span|session|thread|conversation|correlation|idempotency|(request|call|run)[-_]?id|retry|timing"
+    r"trace|session|correlation|idempotency|timing|(request|call|run|span|thread|conversation)[-_]?id"
     r"|^(user-agent|baggage|b3|cache-control|pragma|priority|date|dnt|newrelic|originator|http-referer)$"
-    r"|^x-(app|title|headstart-phases)$|^x-(stainless|b3|datadog|codex|envoy|amzn|claude-code)-"
+    r"|^x-(app|title|retry-count|headstart-phases)$|^x-(stainless|b3|datadog|codex|envoy|amzn|claude-code)-"
 )
 
 

@@ -14,7 +14,9 @@ Vector: TypeAlias = NDArray[np.float32]
 
 SHORTLIST = 512
 _SIZES = (1, 2, 4, 8, 16)  # of neighbourhoods: no one size suits all traffic, so they count equally
-_WEIGHTS = np.mean([(np.arange(max(_SIZES)) < size) / size for size in _SIZES], axis=0, dtype=np.float32)
+_WEIGHTS: Vector = np.array([(np.arange(max(_SIZES)) < size) / size for size in _SIZES], np.float32).mean(
+    axis=0
+)
 
 
 class Question(Struct, array_like=True, gc=False, tag=1):  # the tag is the format's version
