@@ -4,30 +4,76 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from headstart.config.easy import Easy
+from headstart.config.schema import Route
 from headstart.core.errors import CallError
+from headstart.core.events import Batch
 from headstart.core.handler import Answer, Handler
 from headstart.core.notes.easy import EasyNote
 from headstart.core.request import Request
 from headstart.core.services import Services
-from headstart.routing.easy.rules import by_header, by_kind, by_length
+from headstart.routing.easy.policy import Policy
+from headstart.routing.easy.rules import by_header, by_kind
+
+_MAX_HELD_BYTES = 1 << 20  # a longer opening is relayed, so that it cannot fill the memory
 
 
 class EasyOrHard:
     def __init__(
-        self, small: Handler, large: Handler, route: str, settings: Easy, services: Services
+        self, small: Handler, large: Handler, name: str, route: Route | Easy, services: Services
     ) -> None:
-        self._small, self._large, self._settings = small, large, settings
+        if isinstance(route, Easy):
+            route = Route(targets=(), easy=route)
+        assert route.easy
+        self._small, self._large = small, large
+        self._policy = Policy(name, route.targets, route.easy, services)
 
     @asynccontextmanager
     async def __call__(self, request: Request) -> AsyncIterator[Answer]:
-        verdict = by_header(request) or by_kind(request) or by_length(request, self._settings.max_chars)
-        note = request.call.record.easy = EasyNote(verdict.easy, False, verdict.reason)
+        note = await self._decide(request)
         async with AsyncExitStack() as exits:
-            try:
-                answer = await exits.enter_async_context((self._small if note.easy else self._large)(request))
-            except CallError as error:
-                if not note.easy:
-                    raise
-                note.escalated = error.message[:500]
-                answer = await exits.enter_async_context(self._large(request))
-            yield answer
+            answer = await self._try_small(request, note, exits) if note.easy else None
+            yield answer or await exits.enter_async_context(self._large(request))
+
+    async def _decide(self, request: Request) -> EasyNote:
+        call, since = request.call, request.call.clock()
+        verdict = by_header(request) or by_kind(request) or await self._policy.decide(request)
+        call.spent("easy", since)
+        call.record.easy = EasyNote(verdict.easy, self._policy.trained, verdict.reason, verdict.difficulty)
+        return call.record.easy
+
+    async def _try_small(self, request: Request, note: EasyNote, exits: AsyncExitStack) -> Answer | None:
+        """Hold back all before the first token: until then, the large targets can still take over."""
+        call, headers = request.call, len(request.call.reply_headers)
+        try:
+            async with AsyncExitStack() as trial:
+                answer = await trial.enter_async_context(self._small(request))
+                opening = await _opening(answer)
+                exits.push_async_exit(trial.pop_all())
+        except CallError as error:
+            if call.deadline is not None and call.clock() >= call.deadline:
+                raise
+            note.escalated = error.message[:500]
+            del call.reply_headers[headers:]
+            return None
+        return _Resumed(opening, answer)
+
+
+async def _opening(answer: Answer) -> list[Batch]:
+    held, size = [], 0
+    async for batch in answer:
+        held.append(batch)
+        size += len(batch.raw)
+        if batch.token or batch.final or size > _MAX_HELD_BYTES:
+            break
+    return held
+
+
+class _Resumed:
+    def __init__(self, held: list[Batch], rest: Answer) -> None:
+        self._held, self._rest = held[::-1], rest
+
+    def __aiter__(self) -> Answer:
+        return self
+
+    async def __anext__(self) -> Batch:
+        return self._held.pop() if self._held else await anext(self._rest)

@@ -1,5 +1,7 @@
 """A trained router, as `headstart rightsize` leaves it in the store for every worker to find."""
 
+from collections.abc import Collection
+
 import msgspec
 from msgspec import Struct
 
@@ -25,6 +27,12 @@ class TrainedRouter(Struct, kw_only=True):
     weights: list[float]
     bias: float
     cuts: list[Cut]  # rising; kept whole, so that `keep_quality` can change without a new run
+
+    def check_targets(self, small: Collection[str], large: Collection[str]) -> None:
+        """Raises `ValueError` unless it was trained for just these."""
+        if set(small) != set(self.small) or (large and set(large) != set(self.large)):
+            trained_for = f"{', '.join(self.small)} against {', '.join(self.large)}"
+            raise ValueError(f"the targets have changed since it was trained for {trained_for}")
 
     def cut_for(self, keep_quality: float) -> Cut | None:
         """The last one before the first that falls short: looking past that would be fishing for luck."""

@@ -1,0 +1,61 @@
+"""Calls through the gateway's own request path, tried again where the fault may pass."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from headstart.core.errors import CallError
+from headstart.core.events import text_of
+from headstart.core.handler import collect
+from headstart.core.record import CallRecord
+from headstart.core.request import Request
+from headstart.core.types import JsonObject
+from headstart.gateway import Gateway
+from headstart.providers.target import Target
+
+RETRY_PAUSES = (0.25, 2.0)  # seconds, unless the provider names its own
+MAX_PAUSE = 60.0
+_PASSING = (408, 429, 500, 502, 503, 529)
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    record: CallRecord  # priced once the ledger has settled
+
+    @property
+    def ok(self) -> bool:
+        return self.record.outcome == "ok"
+
+
+@dataclass(frozen=True)
+class Asker:
+    gateway: Gateway
+    max_tokens: int
+    records: list[CallRecord] = field(default_factory=list)
+
+    def target(self, model: str) -> Target:
+        """Of a route, its first."""
+        name = self.gateway.pipeline.route_for(model)
+        route = self.gateway.config.routes.get(name)
+        return self.gateway.registry.target(route.targets[0] if route else name)
+
+    def request(self, model: str, messages: list[JsonObject], max_tokens: int | None = None) -> Request:
+        body = {"model": model, "messages": messages, "stream": True}
+        body[self.target(model).quirks.limit_field or "max_tokens"] = max_tokens or self.max_tokens
+        return self.gateway.pipeline.request("chat", body, purpose="rightsize", background=False)
+
+    async def ask(self, model: str, messages: list[JsonObject], max_tokens: int | None = None) -> Reply:
+        pauses = list(RETRY_PAUSES)
+        while True:
+            request = self.request(model, messages, max_tokens)
+            self.records.append(record := request.call.record)
+            try:
+                return Reply(text_of(await collect(self.gateway.pipeline, request)), record)
+            except CallError as error:
+                if not pauses or error.status not in _PASSING:
+                    return Reply("", record)
+                await asyncio.sleep(min(MAX_PAUSE, max(pauses.pop(0), error.retry_after or 0)))
+
+    async def settle(self) -> None:
+        await asyncio.sleep(0)  # records go to the ledger on the loop's next turn
+        await self.gateway.ledger.settle()

@@ -1,0 +1,134 @@
+"""One run of `headstart rightsize`, from the cost notice to the trained router."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from headstart.bench.rightsize import prompts, router
+from headstart.bench.rightsize.asking import Asker
+from headstart.bench.rightsize.cases import Case
+from headstart.bench.rightsize.exam import JUDGE_TOKENS, Exam, route_of
+from headstart.bench.rightsize.results import (
+    Findings,
+    Shorter,
+    TargetResult,
+    best_passing,
+    change,
+    mark_passes,
+    median_total,
+)
+from headstart.bench.rightsize.scoring import without_thought
+from headstart.config.easy import Easy
+from headstart.config.schema import Route
+from headstart.context.tokens import prompt_tokens, text_tokens
+from headstart.core.errors import UserError
+from headstart.core.events import Usage
+from headstart.routing.easy.stored import TrainedRouter
+
+LIKELY_TOKENS = 200  # of an answer, for the cost notice
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    route: Route
+    cases: Sequence[Case]
+    also: Sequence[str] = ()
+    judge: str | None = None
+    shorten: bool = False
+    min_quality: float | None = None
+
+    def __post_init__(self) -> None:
+        systems = {case.system for case in self.cases}
+        if self.shorten and (len(systems) > 1 or not any(systems)):
+            raise UserError(
+                "--shorten needs one system prompt for all cases: --system FILE, or a system column"
+            )
+
+    @property
+    def targets(self) -> list[str]:
+        small = self.route.easy.targets if self.route.easy else ()
+        return list(dict.fromkeys([*self.route.targets, *small, *self.also]))
+
+    async def likely_costs(self, asker: Asker) -> dict[str, float | None]:
+        prices, output = asker.gateway.ledger.prices, min(asker.max_tokens, LIKELY_TOKENS)
+        sizes = [prompt_tokens(asker.request(self.name, case.conversation)) for case in self.cases]
+        rounds = 2 if self.shorten else 1
+        calls = {name: (name, sizes * rounds) for name in self.targets}
+        if self.judge:
+            judged = [size + output for size, case in zip(sizes, self.cases, strict=True) if not case.check]
+            calls["the judge"] = self.judge, judged * rounds * len(self.targets)
+        names = {label: asker.target(model).name for label, (model, _) in calls.items()}
+        await asyncio.to_thread(prices.load, list(names.values()))
+        costs = {
+            label: [prices.cost(names[label], Usage(size, output_tokens=output)) for size in inputs]
+            for label, (_, inputs) in calls.items()
+        }
+        return {label: None if None in each else sum(filter(None, each)) for label, each in costs.items()}
+
+    async def run(self, exam: Exam) -> tuple[Findings, TrainedRouter | None]:
+        await self._warm_up(exam)
+        results = [await exam.sit(target, self.cases) for target in self.targets]
+        findings = self._findings(results)
+        if self.shorten:
+            findings.shorter = await self._shorter(exam, findings)
+        trained = await self._train(exam.asker, findings) if self.route.easy else None
+        await exam.asker.settle()
+        costs = [record.cost_usd for record in exam.asker.records if record.outcome == "ok"]
+        findings.cost_usd = None if None in costs else sum(filter(None, costs))
+        return findings, trained
+
+    async def _warm_up(self, exam: Exam) -> None:
+        """All that could fail for want of a key or a download, before the money is spent."""
+        if self.route.easy:
+            await exam.asker.gateway.services.embedder.ready()
+        for target in self.targets:
+            await exam.warm_up(target, route_of(target), self.cases[0].conversation)
+        if self.judge:
+            await exam.warm_up(self.judge, self.judge, prompts.judging(self.cases[0], ""))
+        await exam.asker.gateway.ledger.flush()  # opening the database would hold up the first calls
+
+    def _findings(self, results: list[TargetResult]) -> Findings:
+        keep_quality = (self.route.easy or Easy(targets=())).keep_quality
+        best = max(result.quality.value for result in results)
+        pass_mark = keep_quality * best if self.min_quality is None else self.min_quality
+        mark_passes(results, pass_mark)
+        return Findings(
+            route=self.name,
+            cases=len(self.cases),
+            pass_mark=pass_mark,
+            fastest=best_passing(results, median_total),
+            cheapest=best_passing(results, lambda result: result.cost_usd),
+            targets=results,
+        )
+
+    async def _shorter(self, exam: Exam, findings: Findings) -> Shorter | None:
+        """The writer sees no case, so the cases are a fair test of what it wrote."""
+        system = self.cases[0].system
+        writer = self.judge or max(findings.targets, key=lambda result: result.quality.value).target
+        reply = await exam.asker.ask(writer, prompts.shortening(system), JUDGE_TOKENS + text_tokens(system))
+        proposal = without_thought(reply.text)
+        if not 0 < len(proposal) < len(system) or reply.record.stop == "length":
+            findings.notes.append(
+                f"{writer} wrote no shorter system prompt. {reply.record.error or ''}".strip()
+            )
+            return None
+        cases = [case.with_system(proposal) for case in self.cases]
+        results = [await exam.sit(target, cases) for target in self.targets]
+        mark_passes(results, findings.pass_mark)
+        changes = {old.target: change(old, new) for old, new in zip(findings.targets, results, strict=True)}
+        return Shorter(proposal, len(system), results, changes)
+
+    async def _train(self, asker: Asker, findings: Findings) -> TrainedRouter | None:
+        assert self.route.easy
+        by_name, easy = {result.target: result for result in findings.targets}, self.route.easy
+        small, large = ([by_name[name] for name in side] for side in (easy.targets, self.route.targets))
+        requests = [asker.request(self.name, case.conversation) for case in self.cases]
+        trained = await router.train(
+            requests, small, large, easy.keep_quality, asker.gateway.services.embedder
+        )
+        if trained is None:
+            findings.notes.append("The easy router was left as it was: no case was scored on both sides.")
+            return None
+        findings.easy = trained[1]
+        return trained[0]

@@ -1,0 +1,139 @@
+"""`headstart rightsize`: the smallest model that passes the user's own cases."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import uvloop
+from cyclopts import Parameter, validators
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from headstart.bench.contenders import off_the_record
+from headstart.bench.rightsize import report
+from headstart.bench.rightsize.asking import Asker
+from headstart.bench.rightsize.cases import Defaults, read_cases
+from headstart.bench.rightsize.exam import Exam, one_route_each
+from headstart.bench.rightsize.results import Findings
+from headstart.bench.rightsize.router import publish
+from headstart.bench.rightsize.scoring import Method
+from headstart.bench.rightsize.study import Study
+from headstart.config.load import load_config
+from headstart.config.schema import Config
+from headstart.core.errors import UserError
+from headstart.gateway import Gateway
+from headstart.insight import units
+
+_Flag = Annotated[bool, Parameter(negative="")]
+_Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
+_Share = Annotated[float | None, Parameter(validator=validators.Number(gte=0, lte=1))]
+
+
+def rightsize(
+    cases: Path,
+    /,
+    *,
+    route: str,
+    also: Annotated[tuple[str, ...], Parameter(negative="")] = (),
+    score: Method | None = None,
+    schema: Path | None = None,
+    judge: str | None = None,
+    min_quality: _Share = None,
+    system: Path | None = None,
+    shorten: _Flag = False,
+    train: bool = True,
+    max_tokens: _Count = 1024,
+    concurrency: _Count = 4,
+    max_cost: float = 5.0,
+    html: Path | None = None,
+    config: Path | None = None,
+    json: _Flag = False,
+) -> None:
+    """Score a route's targets on your own prompts, and train its easy router.
+
+    Parameters
+    ----------
+    cases
+        JSONL or CSV, with the columns prompt (or messages) and expected.
+    route
+        The route whose targets and easy targets are tried.
+    also
+        Another provider/model to try. May be repeated.
+    score
+        For rows without a score column. By default it follows from what is expected.
+    schema
+        A JSON Schema file, for rows without a schema column.
+    judge
+        The provider/model that grades open answers.
+    min_quality
+        The share of cases that passes. By default, keep_quality of the best target's.
+    system
+        A file with the system prompt, for rows without one.
+    shorten
+        Have a model write a shorter system prompt, and score that too.
+    train
+        Store the easy router for the gateway to use.
+    max_tokens
+        The limit of each answer.
+    concurrency
+        Calls at a time.
+    max_cost
+        Dollars. Send nothing if the likely cost is higher.
+    html
+        Also write a report with charts to this file.
+    config
+        The configuration file.
+    json
+        Print JSON, with every answer.
+    """
+    settings = load_config(config)
+    if route not in settings.routes:
+        known = ", ".join(settings.routes) or "none; add a [routes.NAME] table with its targets"
+        raise UserError(f"--route: no route is named {route!r}; the configuration has {known}")
+    if html and (html.is_dir() or not os.access(html.parent, os.W_OK)):
+        raise UserError(f"--html: cannot write {html}; name a file in a folder that exists")
+    rows = read_cases(cases, Defaults(score, _text(system), _text(schema), judged=judge is not None))
+    study = Study(route, settings.routes[route], rows, also, judge, shorten, min_quality)
+    findings = uvloop.run(_run(study, settings, max_tokens, concurrency, max_cost, train))
+    if json:
+        print(msgspec.json.encode(findings).decode())
+    else:
+        report.print_findings(findings, Console())
+    if html:
+        html.write_text(report.html(findings), encoding="utf-8")
+    if train and findings.easy and not findings.easy.stored:
+        raise UserError("the easy router could not be stored; check the data folder, database or Redis")
+    if all(result.errors == findings.cases for result in findings.targets):
+        raise UserError("every call failed")
+
+
+async def _run(
+    study: Study, config: Config, max_tokens: int, concurrency: int, max_cost: float, train: bool
+) -> Findings:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    with off_the_record(one_route_each(config, study.name, study.targets)) as private:
+        async with Gateway.open(private) as gateway:
+            asker = Asker(gateway, max_tokens)
+            _state_cost(await study.likely_costs(asker), len(study.cases), max_cost)
+            with Progress(*columns, console=Console(stderr=True), refresh_per_second=2) as progress:
+                findings, router = await study.run(Exam(asker, study.judge, concurrency, progress))
+    if train and router and findings.easy:
+        findings.easy.stored = await publish(config, study.name, router)
+    return findings
+
+
+def _state_cost(costs: dict[str, float | None], cases: int, most: float) -> None:
+    each = ", ".join(f"{name} {units.dollars(cost)}" for name, cost in costs.items())
+    Console(stderr=True).out(f"Likely cost of {cases:,} cases: {each}.", highlight=False)
+    if (known := sum(filter(None, costs.values()))) > most:
+        raise UserError(f"{units.dollars(known)} is over --max-cost {most:g}; raise that, or use fewer cases")
+
+
+def _text(path: Path | None) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig").strip() if path else ""
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from error
+    except UnicodeError as error:
+        raise UserError(f"{path}: not UTF-8 text; save the file as UTF-8") from error

@@ -1,0 +1,25 @@
+"""Deciding with a trained router. Only this side of the lever needs numpy and the embedding model."""
+
+import numpy as np
+
+from headstart.core.request import Request
+from headstart.core.services import Embedder
+from headstart.routing.easy.features import features_of
+from headstart.routing.easy.rules import Verdict, conversation_size
+from headstart.routing.easy.stored import TrainedRouter
+
+FAMILIAR = 2  # times the longest case: of longer prompts, the cases say nothing
+
+
+class Trained:
+    def __init__(self, router: TrainedRouter, threshold: float, embedder: Embedder) -> None:
+        self._router, self._threshold, self._embedder = router, threshold, embedder
+        self._weights = np.array(router.weights)
+
+    async def __call__(self, request: Request) -> Verdict:
+        if conversation_size(request) > FAMILIAR * self._router.longest:
+            return Verdict(False, "far longer than any case that the router was trained on")
+        difficulty = float(await features_of(request, self._embedder) @ self._weights) + self._router.bias
+        easy = difficulty < self._threshold
+        reason = f"its difficulty is {'under' if easy else 'over'} {self._threshold:.3f}"
+        return Verdict(easy, reason, round(difficulty, 3))
