@@ -1,0 +1,44 @@
+"""`headstart advise`: where the time goes, what to change, and what that will gain."""
+
+import time
+from pathlib import Path
+
+import msgspec
+
+from headstart.config.load import load_config
+from headstart.config.values import Duration
+from headstart.core.errors import UserError
+
+
+def advise(
+    *, since: str = "7d", route: str | None = None, config: Path | None = None, json: bool = False
+) -> None:
+    """Name each route's bottleneck, and rank the levers by their predicted gain at p95.
+
+    Parameters
+    ----------
+    since
+        How far back to look, such as 15m, 24h or 90d.
+    route
+        Only this route.
+    config
+        The configuration file.
+    json
+        Print JSON.
+    """
+    from headstart.insight.advice.advisor import counsel
+    from headstart.insight.advice.sample import recent_calls
+    from headstart.insight.advice.text import print_counsel
+    from headstart.ledger.history import open_history
+
+    try:
+        start = time.time() - Duration.parse(since)
+    except ValueError as error:
+        raise UserError(f"--since: {error}") from error
+    settings = load_config(config)
+    with open_history(settings) as history:
+        result = counsel(settings, recent_calls(history, settings, start, route))
+    if json:
+        print(msgspec.json.format(msgspec.json.encode(result).decode()))
+    else:
+        print_counsel(result)

@@ -1,0 +1,101 @@
+"""From the levers' replays to advice, best first."""
+
+import json
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from headstart.insight.advice.levers import LEVERS
+from headstart.insight.advice.levers.change import Change
+from headstart.insight.advice.traffic import Metric, Traffic
+from headstart.insight.objectives import judge
+
+# A gain under either of these is lost in the noise of the calls that it was worked out from.
+LEAST_SHARE, LEAST_MS = 0.1, 20.0
+_ALIKE = 0.95  # of the best gain
+
+
+class Advice(Struct, kw_only=True):
+    route: str
+    lever: str
+    table: str  # the header that `config` goes under
+    config: str
+    new_route: bool  # the table does not exist yet, so `config` names its targets too
+    metric: Metric
+    current_ms: float  # these three at p95
+    predicted_ms: float
+    gain_ms: float
+    current_p50_ms: float
+    predicted_p50_ms: float
+    estimated: bool
+    why: str
+    extra_cost: str
+    extra_cost_usd: float | None  # for a thousand calls; negative where it saves, None without prices
+
+
+class Ranked(Struct):
+    advice: Advice
+    wanted: bool  # it bears on an objective that the route is missing
+    tail_gain: float
+    median_gain: float
+
+
+def candidates(traffic: Traffic) -> Iterator[Ranked]:
+    budget = traffic.route.budget
+    verdicts = judge(budget, [each.call for each in traffic.calls]) if budget else []
+    missed = {verdict.objective.partition("_")[0] for verdict in verdicts if verdict.held is False}
+    for replay in LEVERS:
+        if (change := replay(traffic)) is None:
+            continue
+        metrics: list[Metric] = ["ttft", "total"]
+        tails = {metric: _gain(traffic, change, metric, 0.95) for metric in metrics}
+        medians = {metric: _gain(traffic, change, metric, 0.5) for metric in metrics}
+        if helped := {metric for metric in metrics if tails[metric] or medians[metric]}:
+            wanted = bool(missed & helped)
+            yield Ranked(_advice(traffic, change), wanted, max(tails.values()), max(medians.values()))
+
+
+def best_first(ranked: list[Ranked]) -> list[Advice]:
+    """By gain at p95. Of those that are alike in that, by gain at the median, and then the gentlest."""
+    left, ordered = list(ranked), []
+    while left:
+        best = [each for each in left if each.wanted] or left
+        tail = max(each.tail_gain for each in best)
+        best = [each for each in best if each.tail_gain >= _ALIKE * tail]
+        median = max(each.median_gain for each in best)
+        first = next(each for each in best if each.median_gain >= _ALIKE * median)
+        ordered.append(first.advice)
+        left.remove(first)
+    return ordered
+
+
+def _gain(traffic: Traffic, change: Change, metric: Metric, level: float) -> float:
+    before = traffic.waits.percentile(metric, level)
+    gain = before - change.waits.percentile(metric, level)
+    return gain if gain >= max(LEAST_MS, LEAST_SHARE * before) else 0.0
+
+
+def _advice(traffic: Traffic, change: Change) -> Advice:
+    metric, before, after = change.metric or traffic.metric, traffic.waits, change.waits
+    current, predicted = (round(waits.percentile(metric), 1) for waits in (before, after))
+    name = json.dumps(traffic.name, ensure_ascii=False)  # JSON's strings are TOML's too
+    plain = traffic.name.isascii() and traffic.name.replace("-", "").replace("_", "").isalnum()
+    priced = [dollars for dollars in change.dollars if dollars is not None]
+    extra = round(1000 * sum(priced) / len(traffic.calls), 6) if len(priced) == len(change.dollars) else None
+    return Advice(
+        route=traffic.name,
+        lever=change.lever,
+        table=f"[routes.{traffic.name if plain else name}]",
+        config=("" if traffic.named else f"targets = [{name}]\n") + f"{change.lever} = {change.value}\n",
+        new_route=not traffic.named,
+        metric=metric,
+        current_ms=current,
+        predicted_ms=predicted,
+        gain_ms=round(current - predicted, 1),
+        current_p50_ms=round(before.percentile(metric, 0.5), 1),
+        predicted_p50_ms=round(after.percentile(metric, 0.5), 1),
+        estimated=change.estimated,
+        why=change.why,
+        extra_cost=change.cost,
+        extra_cost_usd=extra,
+    )
