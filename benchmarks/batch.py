@@ -90,9 +90,9 @@ async def local() -> dict:
 
 
 async def rate(lines: int, allowed: int) -> dict:
-    arrivals: list[float] = []
+    arrivals: dict[str, float] = {}  # of each line's last try
     model = Model(ttft=lognormal(0.05, p95=0.1), rate_limit=(allowed, 1.0))
-    model.reply = lambda call: arrivals.append(call.arrived) or 5
+    model.reply = lambda call: arrivals.update({call.question: call.arrived}) or 5
     async with SimulatedProvider(model, keep_log=False) as provider:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "in.jsonl").write_text(job_file("sim/m", lines))
@@ -106,11 +106,10 @@ async def rate(lines: int, allowed: int) -> dict:
                 await asyncio.sleep(0.5)
             results = [json.loads(line) for line in Path(folder, "out.jsonl").read_text().splitlines()]
     # The first second's worth is allowed at once, so it is left out of the rate.
-    reached = (len(arrivals) - allowed) / (arrivals[-1] - arrivals[0])
+    reached = (len(arrivals) - allowed) / (max(arrivals.values()) - min(arrivals.values()))
     return {
         "simulated": True,
         "answered": len({result["custom_id"] for result in results if not result["error"]}),
-        "upstream_answers": len(arrivals),
         "share_of_allowed_rate": reached / allowed,
         "memory_mb_by_fifth": list(memory.values()),
     }
