@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast, get_args
+from typing import get_args
 
 import msgspec
 
@@ -105,7 +105,7 @@ def _named_method(row: Row) -> Method | None:
         )
     if (name := column_name(str(written)).removeprefix("json_")) not in _METHODS:
         raise row.fault(f"the score must be one of {', '.join(_METHODS)}, not {written!r}")
-    return cast(Method, name)
+    return name
 
 
 def _likely_method(expected: list[str], schema: str, judged: bool) -> Method:

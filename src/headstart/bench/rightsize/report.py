@@ -108,7 +108,7 @@ def _choice(findings: Findings) -> Iterator[str]:
         for r in findings.targets
         if (r.quality.low or 0) < findings.pass_mark < (r.quality.high or 1)
     ]:
-        yield f"The mark lies within the interval of {', '.join(unsure)}: more cases could change the verdict."
+        yield f"The mark lies within the interval of {', '.join(unsure)}; more cases would settle it."
 
 
 def _troubles(result: TargetResult) -> Iterator[str]:
@@ -127,7 +127,7 @@ def _shorter(shorter: Shorter, before: Sequence[TargetResult]) -> Iterator[str]:
         change = shorter.quality_change[old.target]
         yield (
             f"{old.target}: with it, quality changes by {change.value:+.1%} ({change.low:+.0%} to "
-            f"{change.high:+.0%}), and input tokens go from {old.input_tokens:,.0f} to {new.input_tokens:,.0f}."
+            f"{change.high:+.0%}), and input tokens from {old.input_tokens:,.0f} to {new.input_tokens:,.0f}."
         )
 
 
@@ -144,6 +144,6 @@ def _router(easy: Training) -> Iterator[str]:
             "It sends every request to the large targets; add cases, or lower keep_quality."
         )
     else:
-        yield f"{trained}. No share of them is sure to keep {keep}, so every request goes to the large targets."
+        yield f"{trained}. No share of them is sure to keep {keep}, so all go to the large targets."
     if easy.stored:
         yield "It is stored, and a running gateway takes it up within seconds."

@@ -1,6 +1,5 @@
 """Whether an answer is right, by the methods that need no model."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -49,7 +48,7 @@ def contains(expected: Sequence[str]) -> Check:
 def number(expected: Sequence[str]) -> Check:
     """The last number in the answer counts. Raises `ValueError` if what is expected is not one."""
     wanted = [_expected_number(text) for text in expected]
-    return lambda answer: any(math.isclose(got, each) for got in _numbers(answer)[-1:] for each in wanted)
+    return lambda answer: any(got in wanted for got in _numbers(answer)[-1:])
 
 
 def schema(written: str) -> Check:

@@ -18,6 +18,7 @@ MAX_CUTS = 100
 # Standard errors: 1.645 for 19 times in 20, times √2, since as many new cases again have an error too.
 MARGIN = 1.645 * math.sqrt(2)
 UNSEEN_LOSS = 0.5  # cases; without it, a few that happen to lose nothing would assure anything
+LIKELY_LOST = 0.5  # room to spare is never spent on a prompt that is more likely lost than not
 _PENALTIES = (0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
@@ -64,9 +65,10 @@ def cuts_of(difficulty: Array, scores: Scores) -> list[Cut]:
     if not scores.large.any():
         return []
     between = (levels[:-1] + levels[1:]) / 2
-    cuts = []
-    for threshold in [*between[:: len(between) // MAX_CUTS + 1], np.finfo(float).max]:
-        easy = difficulty < threshold
+    between, cuts = between[between < LIKELY_LOST], []
+    for threshold in [*between[:: len(between) // MAX_CUTS + 1], LIKELY_LOST]:
+        if not (easy := difficulty < threshold).any():
+            continue
         routed = np.where(easy, scores.small, scores.large)
         quality = float(routed.sum() / scores.large.sum())
         cuts.append(Cut(float(threshold), float(easy.sum() / count), quality, _assured(routed, scores.large)))
@@ -102,8 +104,8 @@ def _fit(features: Array, gain: Array) -> Line:
     scale[:SHAPES] = np.maximum(spread[:SHAPES], 0.01) * math.sqrt(SHAPES)
     x, y = (features - centre) / scale, gain - gain.mean()
     # In the embedding's principal axes its part of the system is diagonal, and cheap for any penalty.
-    variances, axes = np.linalg.eigh(x[:, SHAPES:].T @ x[:, SHAPES:])
-    shape, meaning = x[:, :SHAPES], x[:, SHAPES:] @ axes
+    along, lengths, axes = np.linalg.svd(x[:, SHAPES:], full_matrices=False)
+    shape, meaning = x[:, :SHAPES], along * lengths
     shape_shape, shape_meaning, shape_y, meaning_y = (
         shape.T @ shape,
         shape.T @ meaning,
@@ -112,7 +114,7 @@ def _fit(features: Array, gain: Array) -> Line:
     )
 
     def solve(shape_penalty: float, meaning_penalty: float) -> tuple[float, Array, Array]:
-        diagonal = variances + meaning_penalty
+        diagonal = lengths**2 + meaning_penalty
         system = shape_shape - shape_meaning / diagonal @ shape_meaning.T + shape_penalty * np.eye(SHAPES)
         for_shape = np.linalg.solve(system, shape_y - shape_meaning @ (meaning_y / diagonal))
         for_meaning = (meaning_y - for_shape @ shape_meaning) / diagonal
@@ -122,5 +124,5 @@ def _fit(features: Array, gain: Array) -> Line:
 
     solutions = itertools.starmap(solve, itertools.product(_PENALTIES, repeat=2))
     _, for_shape, for_meaning = min(solutions, key=lambda solution: solution[0])
-    weights = np.concatenate([for_shape, axes @ for_meaning]) / scale
+    weights = np.concatenate([for_shape, for_meaning @ axes]) / scale
     return Line(weights, float(-centre @ weights))

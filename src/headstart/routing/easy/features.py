@@ -1,7 +1,10 @@
 """A request as numbers: what its question means, and what shape it has. A change needs a new `VERSION`."""
 
 import re
+import zlib
+from itertools import pairwise
 from math import log1p
+from statistics import fmean, median
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +14,13 @@ from headstart.core.services import Embedder
 from headstart.routing.easy.rules import conversation_size
 from headstart.wire.outline import outline
 
-SHAPES = 15  # the features that come before the embedding
-_ENDS = 1000  # characters read at either end of a long question, where what is asked usually stands
+SHAPES = 19  # the features that come before the embedding
+
+# Characters read at either end of a long question, where what is asked usually stands.
+_MEANING_ENDS, _SHAPE_ENDS = 200, 1000
 _WORDS = re.compile(r"[^\W\d]+")
 _NUMBERS = re.compile(r"\d+(?:[.,]\d+)*")
+_CLAUSE_END = re.compile(r"\n|(?<=\w\w[.?!]) ")
 _COUNTED = (
     re.compile(r"[.?!](?:\s|$)"),
     re.compile(r"\n"),
@@ -27,17 +33,18 @@ _COUNTED = (
 
 async def features_of(request: Request, embedder: Embedder) -> NDArray[np.float64]:
     prompt = outline(request)
-    text = prompt.question.text if prompt.question else ""
-    if len(text) > 2 * _ENDS:
-        text = f"{text[:_ENDS]} {text[-_ENDS:]}"
-    [meaning] = await embedder.embed([text])
-    earlier = sum(turn.role == "assistant" for turn in prompt.turns)
-    return np.concatenate(
-        [[log1p(conversation_size(request)), log1p(earlier), *_shape(text.lower())], meaning]
-    )
+    question = prompt.question.text if prompt.question else ""
+    [meaning] = await embedder.embed([_ends(question, _MEANING_ENDS)])
+    size = [conversation_size(request), sum(turn.role == "assistant" for turn in prompt.turns)]
+    text = _ends(question, _SHAPE_ENDS).lower()
+    return np.concatenate([np.log1p(size), _steps(text), _repetition(text), meaning])
 
 
-def _shape(text: str) -> list[float]:
+def _ends(text: str, each: int) -> str:
+    return text if len(text) <= 2 * each else f"{text[:each]} {text[-each:]}"
+
+
+def _steps(text: str) -> list[float]:
     """Signs of many steps: sentences, quantities, symbols, negations and comparisons."""
     words, numbers = _WORDS.findall(text), _NUMBERS.findall(text)
     counts = [len(numbers), len(set(numbers)), sum("." in number for number in numbers)]
@@ -48,3 +55,12 @@ def _shape(text: str) -> list[float]:
         log1p(sum(map(len, words)) / (len(words) or 1)),
         len(set(words)) / (len(words) or 1),
     ]
+
+
+def _repetition(text: str) -> list[float]:
+    """Lines or sentences that are nearly alike ask for fine distinctions."""
+    clauses = [words for clause in _CLAUSE_END.split(text) if (words := set(clause.split()))]
+    alike = [len(one & other) / len(one | other) for one, other in pairwise(clauses)] or [0]
+    data = text.encode(errors="replace")
+    packed = len(zlib.compress(data)) / (len(data) + 20)  # the format's own bytes would swamp a short text
+    return [fmean(alike), max(alike), packed, log1p(median(map(len, clauses or [set()])))]

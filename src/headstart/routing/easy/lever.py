@@ -9,6 +9,7 @@ from headstart.core.errors import CallError
 from headstart.core.events import Batch
 from headstart.core.handler import Answer, Handler
 from headstart.core.notes.easy import EasyNote
+from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.routing.easy.policy import Policy
@@ -32,7 +33,10 @@ class EasyOrHard:
         note = await self._decide(request)
         async with AsyncExitStack() as exits:
             answer = await self._try_small(request, note, exits) if note.easy else None
-            yield answer or await exits.enter_async_context(self._large(request))
+            if answer is None:
+                exits.callback(_mark_fallback, attempts := request.call.record.attempts, len(attempts))
+                answer = await exits.enter_async_context(self._large(request))
+            yield answer
 
     async def _decide(self, request: Request) -> EasyNote:
         call, since = request.call, request.call.clock()
@@ -56,6 +60,12 @@ class EasyOrHard:
             del call.reply_headers[headers:]
             return None
         return _Resumed(opening, answer)
+
+
+def _mark_fallback(attempts: list[AttemptRecord], failed: int) -> None:
+    """The large targets' race does not know that it came second."""
+    if 0 < failed < len(attempts):
+        attempts[failed].role = "fallback"
 
 
 async def _opening(answer: Answer) -> list[Batch]:

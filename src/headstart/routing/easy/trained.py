@@ -1,5 +1,7 @@
 """Deciding with a trained router. Only this side of the lever needs numpy and the embedding model."""
 
+import asyncio
+
 import numpy as np
 
 from headstart.core.request import Request
@@ -9,6 +11,7 @@ from headstart.routing.easy.rules import Verdict, conversation_size
 from headstart.routing.easy.stored import TrainedRouter
 
 FAMILIAR = 2  # times the longest case: of longer prompts, the cases say nothing
+PATIENCE = 0.5  # seconds; under a flood, the embedder's queue would grow without end
 
 
 class Trained:
@@ -19,7 +22,12 @@ class Trained:
     async def __call__(self, request: Request) -> Verdict:
         if conversation_size(request) > FAMILIAR * self._router.longest:
             return Verdict(False, "far longer than any case that the router was trained on")
-        difficulty = float(await features_of(request, self._embedder) @ self._weights) + self._router.bias
+        try:
+            async with asyncio.timeout(PATIENCE):
+                features = await features_of(request, self._embedder)
+        except TimeoutError:
+            return Verdict(False, "the embedding model was too busy to judge it")
+        difficulty = float(features @ self._weights) + self._router.bias
         easy = difficulty < self._threshold
         reason = f"its difficulty is {'under' if easy else 'over'} {self._threshold:.3f}"
         return Verdict(easy, reason, round(difficulty, 3))
