@@ -10,12 +10,13 @@ from msgspec import Struct
 from headstart.cache.prefix.hints import shortest_prefix
 from headstart.config.cache import Cache
 from headstart.insight.advice.ranking import LEAST_MS
-from headstart.insight.advice.repeats import repeats, takes_marks
+from headstart.insight.advice.repeats import repeats
 from headstart.insight.advice.traffic import Traffic
 from headstart.insight.units import duration
 from headstart.wire.fingerprint import BLOCK_BYTES, split_hashes
 
 Kind: TypeAlias = Literal["not_streaming", "strict_cache_key", "broken_prefix", "uncached_prefix"]
+Found: TypeAlias = Iterator[tuple[Kind, int, str]]  # how many calls, and what they do
 
 NOTABLE = 0.1  # the share of calls from which something is worth saying
 
@@ -35,9 +36,6 @@ def findings(traffic: Traffic) -> list[Finding]:
         for kind, calls, message in check(traffic)
         if calls >= NOTABLE * len(traffic.calls)
     ]
-
-
-Found: TypeAlias = Iterator[tuple[Kind, int, str]]
 
 
 def _not_streaming(traffic: Traffic) -> Found:
@@ -90,7 +88,7 @@ def _broken_prefix(traffic: Traffic) -> Found:
 
 
 def _breaks_by_hash(traffic: Traffic) -> list[int]:
-    """With no lever comparing texts: the first new block of openings that keep their size but not their hash."""
+    """With no lever to compare texts: the first new block of each opening that kept its size."""
     seen: set[bytes] = set()
     breaks, previous = [], 0
     for _, each, run in traffic.upstream:
@@ -114,11 +112,7 @@ def _uncached_prefix(traffic: Traffic) -> Found:
         repeat
         for repeat in repeats(traffic)
         if repeat.held and not repeat.run.attempt.usage.cached_tokens
-        if traffic.route.prefix_cache
-        or not (
-            takes_marks(repeat.target, traffic.calls[repeat.at].call)
-            or repeat.target.quirks.prefix_hint == "cache_key"
-        )
+        if traffic.route.prefix_cache or repeat.hint is None
     ]
     if missed:
         yield (

@@ -12,8 +12,8 @@ Basis: TypeAlias = Literal["measured", "fitted", "assumed"]
 
 _PAIRS = 20_000
 _LEAST_NOISE_MS = 1.0
-_LEAST_SPREAD = 0.05  # of the largest count; a change of a few tokens says more about drift than about cost
-_PRECISION = 0.25  # a fit's standard error, as a share of the rate
+_LEAST_SPREAD = 32  # tokens; a smaller change says more about drift than about cost
+_PRECISION = 0.1  # a fit's standard error, as a share of the rate
 _MAD_TO_DEVIATION = 1.48
 
 
@@ -24,7 +24,7 @@ class Rate(Struct, frozen=True):
 
 def fit_rate(tokens: Floats, waits: Floats, assumed: float) -> Rate:
     """The slope of the waits on the tokens or, where these vary too little to show it, the assumed one."""
-    if np.ptp(tokens) <= _LEAST_SPREAD * tokens.max():
+    if np.ptp(tokens) <= _LEAST_SPREAD:
         return Rate(assumed, "assumed")
     slope = _median_slope(tokens, waits)
     rest = waits - slope * tokens

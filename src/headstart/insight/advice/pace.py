@@ -61,7 +61,8 @@ def paces(calls: Iterable[CallRecord]) -> dict[str, Pace]:
 
 def _pace(runs: Sequence[Run]) -> Pace:
     answered = [run for run in runs if run.attempt.outcome == "ok"]
-    reading, writing = _rates(answered)
+    round_trip = _round_trip(answered)
+    reading, writing = _rates(answered, round_trip)
     # An attempt that lost or timed out says "at least this slow", and leaving it out would hide the tail.
     delays = Distribution.estimate(
         (
@@ -70,11 +71,12 @@ def _pace(runs: Sequence[Run]) -> Pace:
         )
         for run in runs
     )
-    return Pace(reading, writing, _round_trip(answered), delays)
+    return Pace(reading, writing, round_trip, delays)
 
 
-def _rates(runs: Sequence[Run]) -> tuple[Rate, Rate]:
+def _rates(runs: Sequence[Run], round_trip: float) -> tuple[Rate, Rate]:
     uncached, written, waits = np.array([(run.uncached, run.written, run.wait) for run in runs], float).T
+    waits = np.maximum(waits - round_trip, 0)
     unit = float(np.quantile(waits / (START_TOKENS + uncached + WRITE_TOKENS * written), _QUICK))
     told, timed = _engine_reading(runs), _streamed_writing(runs)
     reading, writing = told or Rate(0.0, "assumed"), timed or Rate(unit * WRITE_TOKENS, "assumed")

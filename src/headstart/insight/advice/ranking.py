@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterator
 
+import numpy as np
 from msgspec import Struct
 
 from headstart.insight.advice.levers import LEVERS
 from headstart.insight.advice.levers.change import Change
-from headstart.insight.advice.traffic import Metric, Traffic
+from headstart.insight.advice.traffic import Metric, Traffic, Waits
 from headstart.insight.objectives import judge
 
 # A gain under either of these is lost in the noise of the calls that it was worked out from.
@@ -27,6 +28,7 @@ class Advice(Struct, kw_only=True):
     gain_ms: float
     current_p50_ms: float
     predicted_p50_ms: float
+    calls_helped: float  # the share of them
     estimated: bool
     why: str
     extra_cost: str
@@ -37,7 +39,7 @@ class Ranked(Struct):
     advice: Advice
     wanted: bool  # it bears on an objective that the route is missing
     tail_gain: float
-    median_gain: float
+    overall_gain: float
 
 
 def candidates(traffic: Traffic) -> Iterator[Ranked]:
@@ -48,31 +50,37 @@ def candidates(traffic: Traffic) -> Iterator[Ranked]:
         if (change := replay(traffic)) is None:
             continue
         metrics: list[Metric] = ["ttft", "total"]
-        tails = {metric: _gain(traffic, change, metric, 0.95) for metric in metrics}
-        medians = {metric: _gain(traffic, change, metric, 0.5) for metric in metrics}
-        if helped := {metric for metric in metrics if tails[metric] or medians[metric]}:
+        tails = {metric: _tail_gain(traffic.waits, change.waits, metric) for metric in metrics}
+        overall = {metric: _overall_gain(traffic.waits, change.waits, metric) for metric in metrics}
+        if helped := {metric for metric in metrics if tails[metric] or overall[metric]}:
             wanted = bool(missed & helped)
-            yield Ranked(_advice(traffic, change), wanted, max(tails.values()), max(medians.values()))
+            yield Ranked(_advice(traffic, change), wanted, max(tails.values()), max(overall.values()))
 
 
 def best_first(ranked: list[Ranked]) -> list[Advice]:
-    """By gain at p95. Of those that are alike in that, by gain at the median, and then the gentlest."""
+    """By gain at p95. Of those that are alike in that, by the time saved in all, and then the gentlest."""
     left, ordered = list(ranked), []
     while left:
         best = [each for each in left if each.wanted] or left
         tail = max(each.tail_gain for each in best)
         best = [each for each in best if each.tail_gain >= _ALIKE * tail]
-        median = max(each.median_gain for each in best)
-        first = next(each for each in best if each.median_gain >= _ALIKE * median)
+        saved = max(each.overall_gain for each in best)
+        first = next(each for each in best if each.overall_gain >= _ALIKE * saved)
         ordered.append(first.advice)
         left.remove(first)
     return ordered
 
 
-def _gain(traffic: Traffic, change: Change, metric: Metric, level: float) -> float:
-    before = traffic.waits.percentile(metric, level)
-    gain = before - change.waits.percentile(metric, level)
-    return gain if gain >= max(LEAST_MS, LEAST_SHARE * before) else 0.0
+def _tail_gain(before: Waits, after: Waits, metric: Metric) -> float:
+    gain = before.percentile(metric) - after.percentile(metric)
+    return gain if gain >= max(LEAST_MS, LEAST_SHARE * before.percentile(metric)) else 0.0
+
+
+def _overall_gain(before: Waits, after: Waits, metric: Metric) -> float:
+    """The time saved a call. A lever that spares many calls is worth having even if p95 stays."""
+    saved = before.of(metric) - after.of(metric)
+    gain = float(np.where(np.abs(saved) >= LEAST_MS, saved, 0).mean())
+    return gain if gain >= LEAST_SHARE * before.mean(metric) else 0.0
 
 
 def _advice(traffic: Traffic, change: Change) -> Advice:
@@ -94,6 +102,7 @@ def _advice(traffic: Traffic, change: Change) -> Advice:
         gain_ms=round(current - predicted, 1),
         current_p50_ms=round(before.percentile(metric, 0.5), 1),
         predicted_p50_ms=round(after.percentile(metric, 0.5), 1),
+        calls_helped=round(float((before.of(metric) - after.of(metric) >= LEAST_MS).mean()), 3),
         estimated=change.estimated,
         why=change.why,
         extra_cost=change.cost,

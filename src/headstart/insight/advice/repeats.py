@@ -2,16 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Literal, TypeAlias, cast
 
 from msgspec import Struct
 
 from headstart.cache.prefix.hints import shortest_prefix
 from headstart.cache.prefix.watch import PROVIDER_TTL
 from headstart.core.record import CallRecord
+from headstart.core.types import Api
 from headstart.insight.advice.pace import Run
 from headstart.insight.advice.traffic import Traffic
 from headstart.providers.target import Target
 from headstart.wire.fingerprint import BLOCK_BYTES, split_hashes
+
+Hint: TypeAlias = Literal["breakpoints", "cache_key"]
 
 _STANDING = 0.1  # a prefix of this share of all calls was in use before the sample began, and stays cached
 _STANDING_CALLS = 10
@@ -21,14 +25,9 @@ class Repeat(Struct, frozen=True):
     at: int  # the call's place in the traffic
     run: Run
     target: Target
+    hint: Hint | None  # how `prefix_cache` would ask it to cache, if it can
     seen: int  # tokens that an earlier call had sent
     held: int  # tokens that two had: the first shows the prefix, and the second has it written
-
-
-def takes_marks(target: Target, call: CallRecord) -> bool:
-    """Whether it caches only up to the breakpoints that `prefix_cache` writes."""
-    api = target.api_for("messages" if call.api == "messages" else "chat")
-    return api == "messages" or (target.quirks.prefix_hint == "breakpoints" and api == "chat")
 
 
 def repeats(traffic: Traffic) -> Iterator[Repeat]:
@@ -47,7 +46,14 @@ def repeats(traffic: Traffic) -> Iterator[Repeat]:
         if target := traffic.targets.get(run.attempt.target):
             tokens = [_tokens(blocks, call, run, target) for blocks in (seen, held)]
             if tokens[0]:
-                yield Repeat(at, run, target, *tokens)
+                yield Repeat(at, run, target, _hint(target, call), *tokens)
+
+
+def _hint(target: Target, call: CallRecord) -> Hint | None:
+    api, hint = target.api_for(cast(Api, call.api)), target.quirks.prefix_hint
+    if api == "messages" or (hint == "breakpoints" and api == "chat"):
+        return "breakpoints"
+    return "cache_key" if hint == "cache_key" else None
 
 
 def _keys(call: CallRecord, run: Run) -> list[int]:

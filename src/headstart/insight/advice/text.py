@@ -69,7 +69,8 @@ def _advice(rank: int, advice: Advice) -> Iterator[tuple[str, str]]:
     yield (
         f"{rank}. {advice.lever} on {advice.route}: p95 {_METRICS[advice.metric]} "
         f"{duration(advice.current_ms)} -> {about}{duration(advice.predicted_ms)}, "
-        f"p50 {duration(advice.current_p50_ms)} -> {about}{duration(advice.predicted_p50_ms)}",
+        f"p50 {duration(advice.current_p50_ms)} -> {about}{duration(advice.predicted_p50_ms)}; "
+        f"{advice.calls_helped:.0%} of calls get faster",
         "bold",
     )
     yield f"   {advice.why}", ""

@@ -63,6 +63,9 @@ class Waits(Struct, frozen=True):
     def of(self, metric: Metric) -> Floats:
         return self.ttft if metric == "ttft" else self.total
 
+    def mean(self, metric: Metric) -> float:
+        return float(self.of(metric).mean())
+
     def percentile(self, metric: Metric, level: float = 0.95) -> float:
         return max(0.0, float(np.quantile(self.of(metric), level, method="inverted_cdf")))
 

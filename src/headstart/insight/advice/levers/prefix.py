@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from headstart.insight.advice.levers.change import Change
-from headstart.insight.advice.repeats import repeats, takes_marks
+from headstart.insight.advice.repeats import repeats
 from headstart.insight.advice.traffic import Traffic
 
 ASSUMED = " Prompts are too alike in size to time the reading of them, so that is assumed."
@@ -18,9 +18,9 @@ def replay(traffic: Traffic) -> Change | None:
     saved, gained, dollars, keyed = np.zeros(len(traffic.calls)), [], [], False
     for repeat in repeats(traffic):
         each, usage = traffic.calls[repeat.at], repeat.run.attempt.usage
-        if takes_marks(repeat.target, each.call):
+        if repeat.hint == "breakpoints":
             read, written = repeat.held, repeat.seen - repeat.held
-        elif repeat.target.quirks.prefix_hint == "cache_key":
+        elif repeat.hint == "cache_key":
             read, written, keyed = repeat.seen, 0, True
         else:
             continue

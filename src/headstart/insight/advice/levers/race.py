@@ -15,10 +15,12 @@ _NEAR_BEST = 1.1  # a later head start hedges fewer calls, so it is taken if it 
 
 
 def replay(traffic: Traffic) -> Change | None:
+    if traffic.route.race:
+        return None
     known = rivals(traffic)
     pairs = [(at, run, _backup(traffic, run, known)) for at, _, run in traffic.upstream]
     raced = [(at, run, backup) for at, run, backup in pairs if backup]
-    if traffic.route.race or not raced:
+    if not raced:
         return None
     waited, second = np.zeros(len(traffic.calls)), np.zeros((DRAWS, len(traffic.calls)))
     for at, run, backup in raced:
@@ -53,6 +55,8 @@ def _backup(traffic: Traffic, run: Run, known: dict[str, Rival]) -> Rival | None
 def _best_head_start(traffic: Traffic, waited: Floats, second: Floats) -> tuple[int, Waits]:
     starts = [round_up(_PAST * wait + 1) for wait in np.quantile(waited, _LEVELS)]
     outcomes = {start: traffic.waits.sooner(np.maximum(0, waited - start - second)) for start in starts}
-    tails = {start: waits.percentile(traffic.metric) for start, waits in outcomes.items()}
-    start = max(start for start, tail in tails.items() if tail <= _NEAR_BEST * min(tails.values()))
-    return start, outcomes[start]
+    for measure in (Waits.percentile, Waits.mean):
+        times = {start: measure(waits, traffic.metric) for start, waits in outcomes.items()}
+        near = _NEAR_BEST * min(times.values())
+        outcomes = {start: waits for start, waits in outcomes.items() if times[start] <= near}
+    return max(outcomes), outcomes[max(outcomes)]
