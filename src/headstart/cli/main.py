@@ -2,18 +2,34 @@
 
 import sys
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from headstart.core.errors import CallError, UserError
 
-COMMANDS = ("serve", "report", "advise", "check", "bench", "rightsize", "index", "batch", "tune", "keys")
+COMMANDS = {
+    "serve": "Run the gateway.",
+    "report": "Percentiles and cost, from the recorded calls.",
+    "advise": "Name the bottleneck, and what would help most.",
+    "bench": "Compare targets, routes or URLs under load.",
+    "check": "Fail when a budget is broken, for CI.",
+    "rightsize": "Find the smallest model that passes your cases.",
+    "index": "Fill a retrieval source from files.",
+    "batch": "Answer a file of requests.",
+    "tune": "Find a local model's fastest settings.",
+    "keys": "Create, list and revoke gateway keys.",
+}
+
+
+def application() -> App:
+    summary = "The LLM gateway that keeps a latency budget."
+    app = App(name="headstart", help=summary, default_parameter=Parameter(negative_iterable=()))
+    for place, (name, does) in enumerate(COMMANDS.items()):
+        app.command(f"headstart.cli.{name}:{name}", name=name, help=does, sort_key=place)
+    return app
 
 
 def main() -> None:
-    app = App(name="headstart", help="The LLM gateway that keeps a latency budget.")
-    for name in COMMANDS:
-        app.command(f"headstart.cli.{name}:{name}", name=name)
     try:
-        app()
+        application()()
     except (UserError, CallError) as error:
         sys.exit(f"headstart: {error}")

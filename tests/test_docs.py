@@ -1,0 +1,63 @@
+"""The manual's examples work, its links lead somewhere, and its reference is complete."""
+
+import re
+import shlex
+import tomllib
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+import pytest
+
+from headstart.cli.main import application
+from headstart.config.load import parse_config
+from headstart.config.schema import Config
+from headstart.config.values import Table
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def keys_of(kind):
+    if isinstance(kind, type) and issubclass(kind, Table):
+        for field in msgspec.structs.fields(kind):
+            yield field.name
+            yield from keys_of(field.type)
+    for inner in get_args(kind):
+        yield from keys_of(inner)
+
+
+@each_page
+def test_configurations_load(page):
+    for block in blocks(page, "toml"):
+        if "model_providers" not in tomllib.loads(block):  # Codex's own file
+            assert isinstance(parse_config(block), Config)
+
+
+@each_page
+def test_commands_parse(page):
+    text = "\n".join(blocks(page, "sh")).replace("\\\n", " ")
+    for line in re.findall(r"^(?:\w+=\S+ )*headstart ([^|>\n]*)", text, re.MULTILINE):
+        command, *_ = application().parse_args(shlex.split(line, comments=True), exit_on_error=False)
+        assert command.__module__.startswith("headstart.cli")
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / path if path else page
+        assert linked.exists(), path
+        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+        ]
+
+
+def test_the_reference_names_every_key():
+    quoted = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/configuration.md").read_text()))
+    assert set(keys_of(Config)) - set(re.findall(r"\w+", quoted)) - {"file"} == set()
