@@ -15,3 +15,4 @@ async def test_the_example_asks_for_its_parts_at_once_and_joins_them_in_order(si
     assert max(call.arrived for call in parts) < min(call.ended for call in parts)
     assert tuple(dict.fromkeys(printed.split()))[: len(PARTS)] == PARTS
     assert re.findall(r"(\d+) words", printed) == ["160", "160"] and "Wall-clock gain" in printed
+    print(*printed.splitlines()[-3:], sep="\n")  # pytest -rP shows the gain

@@ -17,7 +17,8 @@ from headstart.wire.outline import outline
 SHAPES = 19  # the features that come before the embedding
 
 # Characters read at either end of a long question, where what is asked usually stands.
-_MEANING_ENDS, _SHAPE_ENDS = 200, 1000
+# Embedding more takes longer, and ranks no better.
+_MEANING_ENDS, _SHAPE_ENDS = 80, 1000
 _WORDS = re.compile(r"[^\W\d]+")
 _NUMBERS = re.compile(r"\d+(?:[.,]\d+)*")
 _CLAUSE_END = re.compile(r"\n|(?<=\w\w[.?!]) ")
