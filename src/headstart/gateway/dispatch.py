@@ -1,10 +1,10 @@
 """Where every call begins, be it a client's or the gateway's own."""
 
-import secrets
 import time
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
+from random import Random
 
 from headstart.access.limits import Limits, Reach
 from headstart.core.handler import Answer, Handler
@@ -23,6 +23,7 @@ class Dispatcher:
 
     def __init__(self, clock: Clock, recorder: Recorder, limits: Limits) -> None:
         self._clock, self._recorder, self._limits = clock, recorder, limits
+        self._random = Random()  # an id is no secret
 
     def models(self) -> list[str]:
         return self.routes.models()
@@ -44,7 +45,7 @@ class Dispatcher:
     ) -> Request:
         now, stream = time.time(), bool(body.get("stream"))
         record = CallRecord(
-            id=f"{int(now * 1000):012x}{secrets.token_hex(8)}",  # ordered, so that inserts stay cheap
+            id=f"{int(now * 1000):012x}{self._random.getrandbits(64):016x}",  # ordered, so that inserts stay cheap
             time=now,
             api=api,
             route=self.routes.name_for(body["model"]),

@@ -50,8 +50,9 @@ def field(document: Any, *path: str) -> Any:
 
 
 def count(document: Any, *path: str) -> int:
-    value = field(document, *path)
-    return int(value) if isinstance(value, int | float) and 0 < value < 2**53 else 0
+    for key in path:  # `field` again, since every answer's usage comes this way
+        document = document.get(key) if type(document) is dict else None
+    return int(document) if type(document) in (int, float) and 0 < document < 2**53 else 0
 
 
 def string(document: Any, *path: str) -> str:

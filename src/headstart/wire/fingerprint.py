@@ -1,9 +1,10 @@
 """Salted hashes of a prompt and its prefixes: enough to see repeats, and nothing of the text."""
 
-import hashlib
+import struct
 
 import msgspec
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest as hash64
 
 from headstart.core.request import Request, per_request
 from headstart.wire.outline import outline
@@ -17,7 +18,7 @@ BYTES_PER_TOKEN = 4  # a rough figure, for use until a provider reports the true
 INCIDENTAL_FIELDS = frozenset(
     {"stream", "stream_options", "metadata", "client_metadata", "prompt_cache_key", "safety_identifier"}
 )
-_PROMPT_FIELDS = frozenset({"messages", "input", "system", "instructions", "tools"})
+_NOT_OPTIONS = INCIDENTAL_FIELDS | {"messages", "input", "system", "instructions", "tools"}
 
 
 class Fingerprint(Struct, gc=False):
@@ -46,7 +47,8 @@ def prompt_bytes(request: Request) -> bytes:
     pieces = [prompt.tools]
     for turn in prompt.turns:
         pieces += (f"\0{turn.role}\0", turn.text, turn.other)
-        pieces += [hashlib.sha256(msgspec.json.encode(item)).hexdigest() for item in turn.media]
+        if turn.media:
+            pieces.append(f"{hash64(msgspec.json.encode(turn.media)):016x}")
     return "".join(pieces).encode()
 
 
@@ -58,16 +60,16 @@ def fingerprint(request: Request, salt: bytes) -> Fingerprint:
 
 
 def _fingerprint(request: Request, salt: bytes) -> Fingerprint:
+    # Not a cryptographic hash: these steer routing and advice, and never decide what a caller is served.
     text = memoryview(prompt_bytes(request))
     hashed_in_blocks = min(len(text) // BLOCK_BYTES, MAX_BLOCKS) * BLOCK_BYTES
-    running, hashes = hashlib.sha256(salt), []
-    for at in range(0, hashed_in_blocks, BLOCK_BYTES):
-        running.update(text[at : at + BLOCK_BYTES])
-        hashes.append(running.digest()[:HASH_BYTES])
-    running.update(text[hashed_in_blocks:])
-    prompt_hash = running.hexdigest()[: 2 * HASH_BYTES]
-    options = {
-        k: v for k, v in request.body.items() if k not in _PROMPT_FIELDS and k not in INCIDENTAL_FIELDS
-    }
-    running.update(msgspec.json.encode(options, order="sorted"))
-    return Fingerprint(b"".join(hashes), prompt_hash, running.hexdigest()[: 2 * HASH_BYTES])
+    chain = hash64(salt)
+    hashes = [
+        chain := hash64(text[at : at + BLOCK_BYTES], chain) for at in range(0, hashed_in_blocks, BLOCK_BYTES)
+    ]
+    prompt_hash = hash64(text[hashed_in_blocks:], chain)
+    options = {key: value for key, value in request.body.items() if key not in _NOT_OPTIONS}
+    request_hash = hash64(msgspec.json.encode(options, order="sorted"), prompt_hash)
+    return Fingerprint(
+        struct.pack(f"<{len(hashes)}Q", *hashes), f"{prompt_hash:016x}", f"{request_hash:016x}"
+    )

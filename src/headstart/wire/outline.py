@@ -36,11 +36,15 @@ class Turn(Struct):
 
     @property
     def text(self) -> str:
-        return "\n".join([passage.text for passage in self.passages])
+        passages = self.passages
+        return passages[0].text if len(passages) == 1 else "\n".join([each.text for each in passages])
 
     @property
     def size(self) -> int:
-        return sum([len(passage.text) for passage in self.passages]) + len(self.other)
+        size = len(self.other)
+        for passage in self.passages:
+            size += len(passage.text)
+        return size
 
 
 class Outline(Struct):
@@ -50,7 +54,10 @@ class Outline(Struct):
     @property
     def question(self) -> Turn | None:
         """The latest thing that the user said."""
-        return next((turn for turn in reversed(self.turns) if turn.role == "user"), None)
+        for turn in reversed(self.turns):
+            if turn.role == "user":
+                return turn
+        return None
 
     @property
     def sizes(self) -> PromptSizes:
@@ -94,7 +101,9 @@ def outline(request: Request) -> Outline:
 
 
 def _turn(message: JsonObject, key: str, index: int) -> Turn:
-    role = message.get("role")
+    role, content = message.get("role"), message.get("content")
+    if len(message) == 2 and type(content) is str and role in ("user", "assistant"):  # nearly all of them
+        return Turn(role, index, [Passage((key, index, "content"), content)])
     if role is None:  # an item of the Responses API that is not a message
         kind = str(message.get("type"))
         if kind.endswith("_output"):
@@ -103,7 +112,7 @@ def _turn(message: JsonObject, key: str, index: int) -> Turn:
     turn = Turn(_role(role), index, [])
     if calls := message.get("tool_calls"):
         turn.other, turn.calls_tools = _json(calls), True
-    return _read(turn, message.get("content"), (key, index, "content"))
+    return _read(turn, content, (key, index, "content"))
 
 
 def _role(written: object) -> Role:
