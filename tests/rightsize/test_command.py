@@ -85,8 +85,13 @@ async def test_a_running_gateway_takes_up_the_router_and_a_new_one_starts_with_i
 
 
 async def test_it_says_when_there_are_too_few_cases(run):
-    printed = await run(problems(6), "--no-train", toml=ROUTE + EASY)
-    assert "too few to assure 95%, which takes at least 43" in printed and "stored" not in printed
+    printed = await run(problems(6), "", toml=ROUTE + EASY)
+    assert "too few to assure 95%, which takes at least 43" in printed
+
+
+async def test_with_no_train_it_only_scores(run, tmp_path):
+    found = await run(problems(2), "--no-train --json", toml=ROUTE + EASY)
+    assert len(found["targets"]) == 2 and found["easy"] is None and not (tmp_path / "data").exists()
 
 
 async def test_a_judge_scores_open_answers(run, simulated):

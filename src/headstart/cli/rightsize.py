@@ -73,7 +73,7 @@ def rightsize(
     shorten
         Have a model write a shorter system prompt, and score that too.
     train
-        Store the easy router for the gateway to use.
+        Train the route's easy router, replacing the one that the gateway uses.
     max_tokens
         The limit of each answer.
     concurrency
@@ -94,23 +94,21 @@ def rightsize(
     if html and (html.is_dir() or not os.access(html.parent, os.W_OK)):
         raise UserError(f"--html: cannot write {html}; name a file in a folder that exists")
     rows = read_cases(cases, Defaults(score, _text(system), _text(schema), judged=judge is not None))
-    study = Study(route, settings.routes[route], rows, also, judge, shorten, min_quality)
-    findings = uvloop.run(_run(study, settings, max_tokens, concurrency, max_cost, train))
+    study = Study(route, settings.routes[route], rows, also, judge, shorten, min_quality, train)
+    findings = uvloop.run(_run(study, settings, max_tokens, concurrency, max_cost))
     if json:
         print(msgspec.json.encode(findings).decode())
     else:
         report.print_findings(findings, Console())
     if html:
         html.write_text(report.html(findings), encoding="utf-8")
-    if train and findings.easy and not findings.easy.stored:
+    if findings.easy and not findings.easy.stored:
         raise UserError("the easy router could not be stored; check the data folder, database or Redis")
     if all(result.errors == findings.cases for result in findings.targets):
         raise UserError("every call failed")
 
 
-async def _run(
-    study: Study, config: Config, max_tokens: int, concurrency: int, max_cost: float, train: bool
-) -> Findings:
+async def _run(study: Study, config: Config, max_tokens: int, concurrency: int, max_cost: float) -> Findings:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     with off_the_record(one_route_each(config, study.name, study.targets)) as private:
         async with Gateway.open(private) as gateway:
@@ -118,7 +116,7 @@ async def _run(
             _state_cost(await study.likely_costs(asker), len(study.cases), max_cost)
             with Progress(*columns, console=Console(stderr=True), refresh_per_second=2) as progress:
                 findings, router = await study.run(Exam(asker, study.judge, concurrency, progress))
-    if train and router and findings.easy:
+    if router and findings.easy:
         findings.easy.stored = await publish(config, study.name, router)
     return findings
 

@@ -17,7 +17,6 @@ from headstart.bench.rightsize.results import Graded, TargetResult, summarize
 from headstart.bench.rightsize.scoring import without_thought
 from headstart.config.schema import Config
 from headstart.core.errors import UserError
-from headstart.core.types import JsonObject
 
 T = TypeVar("T")
 
@@ -45,9 +44,9 @@ class Exam:
     concurrency: int
     progress: Progress
 
-    async def warm_up(self, name: str, model: str, messages: list[JsonObject]) -> None:
+    async def warm_up(self, name: str, model: str) -> None:
         """Open the connection or start the engine, unmeasured, and find a wrong key before the run."""
-        record = (await self.asker.ask(model, messages)).record
+        record = (await self.asker.ask(model, prompts.greeting())).record
         if record.status in _OUR_MISTAKES:
             raise UserError(f"{name}: {record.status} {record.error}")
 

@@ -1,4 +1,4 @@
-"""What the judge and the writer of a shorter system prompt are asked."""
+"""What we ask of models ourselves: to judge an answer, or to shorten a system prompt."""
 
 import re
 
@@ -35,6 +35,11 @@ def verdict(judgement: str) -> bool | None:
 
 def shortening(system: str) -> list[JsonObject]:
     return _messages(_WRITER, system)
+
+
+def greeting() -> list[JsonObject]:
+    """For warming up. A case would be left in the provider's prefix cache, and seem quick."""
+    return [{"role": "user", "content": "Say hello."}]
 
 
 def _messages(instruction: str, material: str) -> list[JsonObject]:

@@ -115,9 +115,9 @@ def _troubles(result: TargetResult) -> Iterator[str]:
     for error, count in Counter(case.error for case in result.cases if case.error).most_common(3):
         yield f"{result.target}: {count} failed, and count as wrong: {error}"
     if cut := sum(case.cut for case in result.cases):
-        yield f"{result.target}: {cut} answers were cut at --max-tokens, or at the route's own cap."
+        yield f"{result.target}: --max-tokens, or the route's own cap, cut {cut} of its answers."
     if unjudged := sum(case.right is None for case in result.cases):
-        yield f"{result.target}: {unjudged} answers are left out, as the judge said neither PASS nor FAIL."
+        yield f"{result.target}: the judge gave no verdict on {unjudged} of its answers, which are left out."
 
 
 def _shorter(shorter: Shorter, before: Sequence[TargetResult]) -> Iterator[str]:

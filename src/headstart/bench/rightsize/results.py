@@ -88,7 +88,7 @@ def proportion(outcomes: Sequence[bool]) -> Estimate:
     count, share = len(outcomes), fmean(outcomes)
     centre = (count * share + _Z**2 / 2) / (count + _Z**2)
     reach = _Z * math.sqrt(count * share * (1 - share) + _Z**2 / 4) / (count + _Z**2)
-    return Estimate(share, round(centre - reach, 6) or 0, round(centre + reach, 6))
+    return Estimate(share, max(0, round(centre - reach, 6)), round(centre + reach, 6))
 
 
 def change(before: TargetResult, after: TargetResult) -> Estimate:
@@ -107,7 +107,9 @@ def mark_passes(results: Sequence[TargetResult], pass_mark: float) -> None:
 
 
 def best_passing(results: Sequence[TargetResult], by: Callable[[TargetResult], float | None]) -> str | None:
-    measured = {r.target: value for r in results if r.passes and (value := by(r)) is not None}
+    """Of those that tie, such as local models on cost, the fastest."""
+    passing = sorted((result for result in results if result.passes), key=lambda r: median_total(r) or 0)
+    measured = {result.target: value for result in passing if (value := by(result)) is not None}
     return min(measured, key=measured.__getitem__, default=None)
 
 

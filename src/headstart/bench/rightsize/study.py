@@ -37,6 +37,7 @@ class Study:
     judge: str | None = None
     shorten: bool = False
     min_quality: float | None = None
+    train: bool = True
 
     def __post_init__(self) -> None:
         systems = {case.system for case in self.cases}
@@ -72,7 +73,7 @@ class Study:
         findings = self._findings(results)
         if self.shorten:
             findings.shorter = await self._shorter(exam, findings)
-        trained = await self._train(exam.asker, findings) if self.route.easy else None
+        trained = await self._train(exam.asker, findings) if self.train and self.route.easy else None
         await exam.asker.settle()
         costs = [record.cost_usd for record in exam.asker.records if record.outcome == "ok"]
         findings.cost_usd = None if None in costs else sum(filter(None, costs))
@@ -80,12 +81,12 @@ class Study:
 
     async def _warm_up(self, exam: Exam) -> None:
         """All that could fail for want of a key or a download, before the money is spent."""
-        if self.route.easy:
+        if self.train and self.route.easy:
             await exam.asker.gateway.services.embedder.ready()
         for target in self.targets:
-            await exam.warm_up(target, route_of(target), self.cases[0].conversation)
+            await exam.warm_up(target, route_of(target))
         if self.judge:
-            await exam.warm_up(self.judge, self.judge, prompts.judging(self.cases[0], ""))
+            await exam.warm_up(self.judge, self.judge)
         await exam.asker.gateway.ledger.flush()  # opening the database would hold up the first calls
 
     def _findings(self, results: list[TargetResult]) -> Findings:
