@@ -83,7 +83,7 @@ async def test_the_playground_streams_side_by_side_behind_an_admin_key(gateway, 
 
     await eventually(locked)
     async with visiting(gw.url, http_credentials={"username": "", "password": key}) as page:
-        await page.get_by_role("link", name="Playground").click()
+        await page.get_by_role("link", name="Playground", exact=True).click()
         for name in models:
             await page.get_by_label(name, exact=True).check()
         await page.get_by_role("button", name="Send").click()
