@@ -13,6 +13,7 @@ import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import psutil
 from msgspec.structs import replace
 from rich.console import Console
 from rich.table import Table
@@ -36,14 +37,19 @@ LEVERS = {
 *_, UNSPECULATIVE, SPECULATIVE, TUNED = LEVERS
 
 
-async def launches(model, threads):
-    settings = Engine(model=model, threads=threads, bits=16, slots=1, prefix_cache=False, batch_size=2048)
-    plans = {NAIVE: await llamacpp.plan("model", settings, Config())}
+async def plan(options, **settings):
+    engine = Engine(model=options.model, threads=options.threads, batch_size=2048, **settings)
+    return await llamacpp.plan("model", engine, Config())
+
+
+async def launches(options):
+    settings = {"bits": 16, "slots": 1, "prefix_cache": False}
+    plans = {NAIVE: await plan(options, **settings)}
     for label, change in LEVERS.items():
-        settings = replace(settings, **change)
-        plans[label] = await llamacpp.plan("model", settings, Config())
+        settings |= change
+        plans[label] = await plan(options, **settings)
     # The same 8-bit file and thread count, and no other flag.
-    bare = [*llamacpp.program(), "--model", str(plans[TUNED].weights), "--threads", str(threads)]
+    bare = [*llamacpp.program(), "--model", str(plans[TUNED].weights), "--threads", str(options.threads)]
     return {**plans, DEFAULTS: replace(plans[TUNED], command=bare)}
 
 
@@ -58,8 +64,8 @@ async def in_order(engine, conversations, max_tokens):
 
 
 async def race(plans, waves, max_tokens):
-    """For each engine, the seconds that each wave took, and every answer."""
-    seconds, answers = {label: [] for label in plans}, {label: [] for label in plans}
+    """For each engine: the seconds that each wave took, the CPU seconds, and every answer."""
+    seconds, cpu, answers = ({label: [] for label in plans} for _ in range(3))
     async with AsyncExitStack() as stack:
         log = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "engine.log"
         engines = [
@@ -67,17 +73,22 @@ async def race(plans, waves, max_tokens):
         ]
         for conversations in waves:
             for label, engine in engines:
-                began = time.perf_counter()
+                began, used = time.perf_counter(), cpu_seconds(engine)
                 answers[label] += await in_order(engine, conversations, max_tokens)
                 seconds[label].append(time.perf_counter() - began)
+                cpu[label].append(cpu_seconds(engine) - used)
             engines = engines[1:] + engines[:1]
-    return seconds, answers
+    return seconds, cpu, answers
+
+
+def cpu_seconds(engine):
+    return sum(psutil.Process(engine.child.pid).cpu_times()[:2])
 
 
 async def edit(plans, options):
     prompts = edits(options.rounds * options.clients)
     waves = [prompts[at : at + options.clients] for at in range(0, len(prompts), options.clients)]
-    seconds, answers = await race(plans, waves, max_tokens=64)
+    seconds, _, answers = await race(plans, waves, max_tokens=64)
     warm = {label: sum(times[1:]) for label, times in seconds.items()}
     table = Table("", "Cold wave", "Warm waves", "Own gain", "Warm", "With cold", "Tokens", box=None)
     for before, label in zip([NAIVE, NAIVE, *LEVERS], plans, strict=True):
@@ -99,11 +110,18 @@ async def edit(plans, options):
 
 
 async def chat(plans, options):
-    plans = {label: plans[label] for label in (UNSPECULATIVE, SPECULATIVE, TUNED, DEFAULTS)}
-    _, answers = await race(plans, [[prompt] for prompt in chats(10)], max_tokens=64)
-    ratios = [speedup([old], [new]) for old, new in zip(answers[DEFAULTS], answers[TUNED], strict=True)]
-    print(f"tuned against the defaults, with its 95% interval: {Gain.of(ratios)}")
-    report_sameness(answers[UNSPECULATIVE], answers[SPECULATIVE])
+    ours = {"tuned": plans[TUNED], "tuned, no speculation": await plan(options, slots=4)}
+    _, cpu, answers = await race({**ours, DEFAULTS: plans[DEFAULTS]}, [[each] for each in chats(10)], 64)
+    for label in ours:
+        pairs = list(zip(answers[DEFAULTS], answers[label], cpu[DEFAULTS], cpu[label], strict=True))
+        clock = Gain.of([speedup([old], [new]) for old, new, *_ in pairs])
+        work = Gain.of(
+            [(a / old.timings.predicted_n) / (b / new.timings.predicted_n) for old, new, a, b in pairs]
+        )
+        print(
+            f"{label}, against the defaults (95% interval): {clock} by the clock, {work} by CPU time a token"
+        )
+    report_sameness(*(answers[label] for label in ours))
 
 
 def report_sameness(plain, speculative):
@@ -124,7 +142,7 @@ async def main():
     if options.rounds < 2 or options.rounds * options.clients > MAX_EDITS:
         parser.error(f"use at least 2 rounds, and at most {MAX_EDITS} edits in all")
     print(f"{options.model}, threads: {options.threads}")
-    plans = await launches(options.model, options.threads)
+    plans = await launches(options)
     await {"edit": edit, "chat": chat}[options.workload](plans, options)
 
 

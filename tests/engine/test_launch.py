@@ -53,7 +53,7 @@ def test_vllm(command, toy_folder):
     assert (after("--max-num-seqs", flags), after("--max-model-len", flags)) == ("256", None)
     assert "--no-enable-prefix-caching" in flags
     speculation = json.loads(after("--speculative-config", flags))
-    assert speculation == {"method": "ngram", "prompt_lookup_max": 3, "num_speculative_tokens": 8}
+    assert speculation == {"method": "ngram", "prompt_lookup_max": 6, "num_speculative_tokens": 8}
 
 
 def test_sglang(command):

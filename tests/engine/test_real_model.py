@@ -48,7 +48,7 @@ async def test_speculation_is_accepted_and_changes_nothing(engines):
     answers = []
     for settings in ({}, {"speculation": "ngram"}, {"speculation": "draft", "draft_model": TINY_MODEL}):
         local = engines(model=TINY_MODEL, slots=1, window=256, **settings)
-        answers.append(await say(await local.endpoint("default"), COPYING, max_tokens=14))
+        answers.append(await say(await local.endpoint("default"), COPYING, max_tokens=18))
         await local.close()
     plain, *speculative = answers
     assert "quick brown fox" in text_of(plain)

@@ -114,3 +114,12 @@ async def test_processes_that_start_together_convert_once(toy_folder, cache, cap
     [file] = set(await asyncio.gather(*(obtain(Source("folder", str(toy_folder)), None) for _ in range(2))))
     assert bits_of(file) == 8
     assert capfd.readouterr().err.count("Converting to Q8_0:   0%") == 1
+
+
+async def test_a_qwen3_loads(engines, toy_folder, tmp_path):
+    folder = write_toy_checkpoint(tmp_path / "qwen", architectures=["Qwen3ForCausalLM"], head_dim=32)
+    tensors = {name: values(tensor) for name, tensor in read_tensors(toy_folder).items()}
+    norms = {f"model.layers.0.self_attn.{part}_norm.weight": np.ones(32) for part in "qk"}
+    write_safetensors(folder / "model.safetensors", tensors | norms)
+    convert(folder, 8, tmp_path / "qwen.gguf")
+    assert text_of(await say(await engines(model=tmp_path / "qwen.gguf").endpoint("default")))

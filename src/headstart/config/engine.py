@@ -10,7 +10,9 @@ Profile: TypeAlias = Literal["interactive", "throughput"]
 Speculation: TypeAlias = Literal["off", "ngram", "draft"]
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-NGRAM = 3  # n-gram speculation looks for this many of the latest tokens in the text so far
+# N-gram speculation drafts when this many of the latest tokens have come before. Shorter runs recur by
+# chance in free prose, where each wrong draft is wasted work.
+NGRAM = 6
 _CPU_WINDOW = 4096  # llama.cpp sets aside every slot's whole window as it starts
 
 # Slots and batch size. A small batch lets a new call start, and a cancelled one stop, between steps.

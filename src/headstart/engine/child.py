@@ -22,6 +22,7 @@ _GENTLE_GUARD = ("/bin/sh", "-c", f"trap '' TERM; read _; kill 0; sleep {_GRACE_
 class Child:
     def __init__(self, process: Popen[bytes], guard: Popen[bytes]) -> None:
         self._process, self._guard = process, guard
+        self.pid = process.pid
 
     @property
     def alive(self) -> bool:

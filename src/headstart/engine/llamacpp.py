@@ -68,7 +68,7 @@ async def _speculation(settings: Engine, config: Config) -> list[str]:
     if settings.speculation == "ngram":
         return [
             *("--spec-type", "ngram-simple"),
-            *("--spec-ngram-simple-size-n", str(NGRAM)),
+            *("--spec-ngram-simple-size-n", str(min(NGRAM, settings.draft_tokens))),  # else it never drafts
             *("--spec-ngram-simple-size-m", length),
         ]
     return []
