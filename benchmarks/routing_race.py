@@ -80,6 +80,8 @@ def pairs(options):
     if options.part == "light":
         return data.llmperf(options.data), LIGHT
     providers = data.qwen3(options.data)
+    if options.pair:
+        return providers, options.pair
     if options.all:
         return providers, list(itertools.combinations(providers, 2))
     rest = sorted(set(providers) - set(itertools.chain(*NAMED)), key=lambda name: providers[name].at(0))
@@ -94,6 +96,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--level", type=int, choices=[95, 99], default=99, help="the budget's percentile")
     parser.add_argument("--all", action="store_true", help="all 66 pairs")
+    parser.add_argument("--pair", nargs=2, action="append", metavar="PROVIDER", help="only this one")
     options = parser.parse_args()
     sources, chosen = pairs(options)
     for pair in chosen:

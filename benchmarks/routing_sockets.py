@@ -20,64 +20,62 @@ from benchmarks.routing_race import RACE
 from benchmarks.routing_world import percentile
 from headstart.bench.simulated import Model, SimulatedProvider
 
+REPLY = "Simulated answer."
 PROVIDERS = ("Friendli", "Parasail")
 GATEWAYS = ("litellm-mean", "litellm-p95", "headstart", "headstart-raced")
 
 
-def litellm(options, name, url, **strategy):
+def start(name, provider, options):
+    """Besides the route, each serves an instant model, to warm it up and to show its own delay."""
+    models = [f"{name}-{each}" for each in PROVIDERS]
+    if name.startswith("headstart"):
+        route = (
+            f"[routes.route]\ntargets = {[f'sim/{model}' for model in models]}\n{RACE * ('raced' in name)}"
+        )
+        return headstart(f'{provider.toml()}\n[routes.warm]\ntargets = ["sim/warm"]\n{route}')
+    upstream = {"api_base": provider.base_url, "api_key": "none"}
     deployments = [
-        {
-            "model_name": "route",
-            "litellm_params": {"model": f"openai/{name}-{each}", "api_base": url, "api_key": "none"},
-        }
-        for each in PROVIDERS
+        {"model_name": route, "litellm_params": {"model": f"openai/{model}", **upstream}}
+        for route, model in [("warm", "warm"), *[("route", model) for model in models]]
     ]
+    strategy = {"ttft_percentile": 0.95} if "p95" in name else {}
     routing = {"routing_strategy": "latency-based-routing", "routing_strategy_args": strategy}
     return peers.litellm(options.peers, {}, {"model_list": deployments, "router_settings": routing})
 
 
-def start(name, provider, options):
-    if name.startswith("litellm"):
-        return litellm(
-            options, name, provider.base_url, **({"ttft_percentile": 0.95} if "p95" in name else {})
-        )
-    targets = [f"sim/{name}-{each}" for each in PROVIDERS]
-    return headstart(
-        f"{provider.toml()}\n[routes.route]\ntargets = {targets}\n{RACE if 'raced' in name else ''}"
-    )
-
-
-async def first_token(http, url, number):
-    body = {"model": "route", "stream": True, "messages": [{"role": "user", "content": str(number)}]}
+async def first_token(http, server, route, number):
+    url, headers = f"{server.base_url}/chat/completions", {"authorization": f"Bearer {server.key}"}
+    body = {"model": route, "stream": True, "messages": [{"role": "user", "content": str(number)}]}
     began = time.perf_counter()
-    async with http.post(f"{url}/chat/completions", json=body, raise_for_status=True) as response:
+    async with http.post(url, json=body, headers=headers) as response:
+        if not response.ok:
+            raise RuntimeError(f"{url} answered {response.status}: {await response.text()}")
         moments = [time.perf_counter() async for line in response.content if b"Simulated" in line]
     return moments[0] - began
 
 
-async def drive(name, url, provider, slowed, gaps):
-    def asked():
-        return [
-            call.body["model"] for call in provider.received if call.body["model"].rpartition("-")[0] == name
-        ]
+def spread(seconds):
+    return " / ".join(f"{percentile(seconds, level):.2f}" for level in (0.5, 0.95, 0.99))
 
-    steady, calls = len(gaps) * 3 // 4, []
-    async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()
-    ) as http:
-        for number, gap in enumerate(gaps):
-            await asyncio.sleep(gap)
-            if number == steady:
-                slowed.add(Counter(asked()[-50:]).most_common(1)[0][0])
-            calls.append(asyncio.create_task(first_token(http, url, number)))
-        seconds = await asyncio.gather(*calls)
-    phases = [
-        " / ".join(f"{percentile(part, p):.2f}" for p in (0.5, 0.95, 0.99))
-        for part in (seconds[:steady], seconds[steady:])
-    ]
+
+async def drive(http, name, server, provider, slowed, gaps):
+    def asked():
+        models = [call.body["model"] for call in provider.received]
+        return [model for model in models if model.rpartition("-")[0] == name]
+
+    steady, calls, probes = len(gaps) * 3 // 4, [], []
+    for number, gap in enumerate(gaps):
+        await asyncio.sleep(gap)
+        if number == steady:
+            slowed.add(Counter(asked()[-50:]).most_common(1)[0][0])
+        calls.append(asyncio.create_task(first_token(http, server, "route", number)))
+        if number % 10 == 0:  # a gateway that is short of CPU would look like one that routes badly
+            probes.append(asyncio.create_task(first_token(http, server, "warm", number)))
+    seconds, own = await asyncio.gather(*calls), await asyncio.gather(*probes)
     print(
-        f"{name:16} TTFT p50/p95/p99 steady {phases[0]}, one slowed {phases[1]};"
-        f" extra {len(asked()) / len(gaps) - 1:.1%}"
+        f"{name:16} TTFT p50/p95/p99 steady {spread(seconds[:steady])},"
+        f" one slowed {spread(seconds[steady:])}; extra {len(asked()) / len(gaps) - 1:.1%};"
+        f" own delay {spread(own)}"
     )
 
 
@@ -87,7 +85,7 @@ async def compare(options):
     def model(name, waits):
         return Model(
             ttft=lambda call, _: waits[int(call.question)] * (10 if name in slowed else 1),
-            reply="Simulated answer.",
+            reply=REPLY,
         )
 
     waits = {each: sources[each].draw(options.calls, options.seed + n) for n, each in enumerate(PROVIDERS)}
@@ -95,17 +93,22 @@ async def compare(options):
         f"{name}-{each}": model(f"{name}-{each}", waits[each]) for name in GATEWAYS for each in PROVIDERS
     }
     gaps = data.poisson(options.rate, options.calls, options.seed)
-    async with SimulatedProvider(models) as provider:
+    http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
+    async with http, SimulatedProvider({**models, "warm": Model(reply=REPLY)}) as provider:
         with ExitStack() as stack:
-            urls = {name: stack.enter_context(start(name, provider, options)).base_url for name in GATEWAYS}
-            await asyncio.gather(*[drive(name, url, provider, slowed, gaps) for name, url in urls.items()])
+            servers = {name: stack.enter_context(start(name, provider, options)) for name in GATEWAYS}
+            for number in range(10):
+                await asyncio.gather(*[first_token(http, each, "warm", number) for each in servers.values()])
+            await asyncio.gather(
+                *[drive(http, *gateway, provider, slowed, gaps) for gateway in servers.items()]
+            )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds latency/")
-    parser.add_argument("--calls", type=int, default=1000)
-    parser.add_argument("--rate", type=float, default=6, help="calls a second")
+    parser.add_argument("--calls", type=int, default=800)
+    parser.add_argument("--rate", type=float, default=3, help="calls a second")
     parser.add_argument("--seed", type=int, default=0)
     peers.add_argument(parser)
     asyncio.run(compare(parser.parse_args()))

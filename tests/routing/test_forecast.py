@@ -64,3 +64,10 @@ def test_a_slight_drift_and_old_age_are_forgotten_too():
     assert fed(Series(), [1] * 1500 + [1.2] * 1500).forecast.at().quantile(0.05) == approx(1.2)
     next_day = fed(fed(Series(), [1] * 100), [1.2] * 60, start=86400)
     assert next_day.forecast.at().quantile(0.05) == approx(1.2)
+
+
+def test_a_rare_size_of_prompt_is_not_crowded_out():
+    series = Series()
+    for at in range(4):
+        series.add(Sample(at, 5, prompt=50_000))
+    assert fed(series, [0.1] * 2 * WINDOW, start=4).forecast.at(50_000).median == approx(5, rel=0.1)

@@ -3,6 +3,7 @@ from random import Random
 import pytest
 
 from benchmarks.routing_world import Simulated, World, extra, ttft, virtual
+from headstart.routing.hedging import Promise
 
 AUTO = 'race = { head_start = "auto" }\n'
 
@@ -85,3 +86,12 @@ async def test_the_tail_that_racing_hides_is_still_seen_now_and_then():
     records = (await world.in_turn(1000))[100:]
     usual = sorted(record.routing.hedge_due_ms for record in records)[len(records) // 2]
     assert 0 < sum(record.routing.hedge_due_ms > 2 * usual for record in records) <= 0.02 * len(records)
+
+
+def test_caution_falls_with_misses_to_spare_and_rises_when_behind():
+    promise, cautions = Promise(0.95, seconds=1), []
+    for seconds, calls in (0.5, 0), (0.5, 300), (2, 20):
+        for _ in range(calls):
+            promise.count(seconds)
+        cautions.append(promise.caution)
+    assert cautions == [1, 0, 1.5]

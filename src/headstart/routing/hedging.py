@@ -17,6 +17,8 @@ _UNINFORMED = 1.0  # seconds, until the primary has been seen
 _PEEK_EVERY, _PEEK_STRETCH = 100, 3.0
 _REMEMBERED = 256
 _BUDGET_STEPS = 16
+_USED_MISSES = 0.95  # of those that a budget allows
+_SPARE_MISSES = 10.0
 
 
 class Entrant(Struct, gc=False):
@@ -58,19 +60,40 @@ class Allowance:
         return granted
 
 
+class Promise:
+    """One TTFT objective, and how far ahead of it the route really is."""
+
+    def __init__(self, level: float, seconds: float) -> None:
+        self.level, self.seconds = level, seconds
+        self._spare = 0.0  # misses that were allowed and did not happen
+
+    def count(self, ttft: float) -> None:
+        spare = self._spare + _USED_MISSES * (1 - self.level) - (ttft > self.seconds)
+        self._spare = max(-_SPARE_MISSES / 2, min(spare, _SPARE_MISSES))
+
+    @property
+    def caution(self) -> float:
+        """1 at first, 0 with misses to spare, and more when behind; in quarters, so that plans last."""
+        return round(4 * (1 - self._spare / _SPARE_MISSES)) / 4
+
+
 class Hedging:
     def __init__(self, race: Race, goals: Goals) -> None:
         self.fixed = race.head_start.seconds
         cap = _AUTO_MAX_EXTRA if self.fixed is None and race.max_extra is None else race.max_extra
         self._allowance = None if cap is None else Allowance(cap)
         self.share = 1.0 if cap is None else cap
-        self._limits = [(goal.level, goal.seconds) for goal in goals.ttft if goal.seconds]
+        self._promises = [Promise(goal.level, goal.seconds) for goal in goals.ttft if goal.seconds]
         self._calls = 0
-        self._known: dict[tuple[Forecast, Forecast, int, int, int], float] = {}
+        self._known: dict[tuple[Forecast | float, ...], float] = {}
 
     def count_call(self, profiles: list[Profile]) -> None:
         if self._allowance:
             self._allowance.earn(sum([profile.in_flight for profile in profiles]))
+
+    def count_answer(self, ttft: float) -> None:
+        for promise in self._promises:
+            promise.count(ttft)
 
     @property
     def affordable(self) -> bool:
@@ -83,13 +106,13 @@ class Hedging:
         """For "auto". `spent` is the seconds that the call has used already."""
         first = primary.forecast
         if first is None:
-            return min([_UNINFORMED, *[seconds / 2 for _, seconds in self._limits]])
+            return min([_UNINFORMED, *[promise.seconds / 2 for promise in self._promises]])
         second = backup.forecast or first
-        if self._limits:
+        if self._promises:
             thinking = primary.profile.series["thinking"].forecast
             spent += thinking.typical() if thinking else 0.0
         seconds = self._recall(first, second, primary.typical(first), backup.typical(second), spent)
-        if self._allowance and not self._limits:
+        if self._allowance and not self._promises:
             seconds *= self._allowance.thrift
         # Racing cuts off the primary's tail. Holding back the odd hedge shows what lies in it.
         self._calls += 1
@@ -102,15 +125,19 @@ class Hedging:
 
     def _recall(self, first: Forecast, second: Forecast, scale: float, other: float, spent: float) -> float:
         """Work it out once for calls that are much alike."""
-        used = int(_BUDGET_STEPS * spent / self._limits[0][1]) if self._limits else 0
-        key = (first, second, _step(scale), _step(other), used)
-        unit = 1.0 if self._limits else scale  # a budget does not stretch with the prompt
+        used = int(_BUDGET_STEPS * spent / self._promises[0].seconds) if self._promises else 0
+        key = (first, second, _step(scale), _step(other), used, *[each.caution for each in self._promises])
+        unit = 1.0 if self._promises else scale  # a budget does not stretch with the prompt
         if (known := self._known.get(key)) is None:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
-            share = self.share if self._limits else self.share * _OVERBOOKED
+            share = self.share if self._promises else self.share * _OVERBOOKED
             pair = Pair(first.spread.scaled(scale), second.spread.scaled(other), share)
-            starts = [pair.for_budget(level, limit - spent) for level, limit in self._limits if limit > spent]
+            starts = [
+                pair.for_budget(each.level, each.seconds - spent, each.caution)
+                for each in self._promises
+                if each.seconds > spent
+            ]
             known = self._known[key] = (min(starts) if starts else pair.for_the_tail()) / unit
         return known * unit
 

@@ -63,11 +63,13 @@ class Pair(Struct, frozen=True, gc=False):
         """Later than anything seen, so it costs nothing until the primary hangs."""
         return 2 * self.primary.longest + self.backup.median
 
-    def for_budget(self, level: float, seconds: float) -> float:
-        """The head start that holds this percentile under `seconds` with the fewest hedges."""
+    def for_budget(self, level: float, seconds: float, caution: float) -> float:
+        """The head start that holds this percentile under `seconds` with the fewest hedges.
+
+        It aims `caution` standard errors inside the budget, since the forecasts are only estimates.
+        """
         allowed, missed = 1 - level, self.primary.beyond(seconds)
-        # Aim one standard error inside the budget, or every second estimate would miss it.
-        aim = max(allowed / 2, allowed - math.sqrt(level * allowed / self.primary.count))
+        aim = max(allowed / 2, allowed - caution * math.sqrt(level * allowed / self.primary.count))
         if missed <= (aim + allowed) / 2:
             return max(self.last_resort(), seconds - self.backup.median)
         starts = [seconds * step / _STEPS for step in range(_STEPS - 1, -1, -1)]

@@ -78,9 +78,11 @@ class Planner:
             note.hedge_due_ms = spent_ms + plan.head_starts[0] * 1000 if plan.head_starts else None
         return plan
 
-    def answered(self, winner: AttemptRecord) -> None:
+    def answered(self, request: Request, winner: AttemptRecord) -> None:
         if winner.outcome == "ok":
             self._rater.answers.append(visible_tokens(winner))
+        if self._hedging and not request.background and winner.first_visible_ms is not None:
+            self._hedging.count_answer((winner.started_ms + winner.first_visible_ms) / 1000)
 
     def _size_up(self, request: Request, targets: Sequence[Target]) -> _Choice:
         size = len(prompt_bytes(request))

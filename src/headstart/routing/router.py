@@ -38,4 +38,4 @@ class Router:
         plan = self._planner.plan(request, await self._screen.suitable(request, self._targets))
         async with Race(plan) as winner:
             yield self._screen.watch(plan.request, winner.lane.target, winner)
-        self._planner.answered(winner.record)
+        self._planner.answered(request, winner.record)

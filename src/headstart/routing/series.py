@@ -142,7 +142,12 @@ class Series:
         self._unfitted = 0
 
     def _forget(self) -> None:
-        recent = sorted([s for s in self._samples if s.at >= self.since], key=attrgetter("at"))[-WINDOW:]
-        older = [s for s in recent[:-_FEW] if s.at >= recent[-1].at - _MAX_AGE]
-        self._samples = older + recent[-_FEW:]
+        """Keep the latest, and a few of each size of prompt, so that a rare size is not crowded out."""
+        valid = sorted([s for s in self._samples if s.at >= self.since], key=attrgetter("at"), reverse=True)
+        young = [s for s in valid[_FEW:WINDOW] if s.at >= valid[0].at - _MAX_AGE]
+        self._samples = valid[:_FEW] + young
         self._by_size = Counter([size_class(s.prompt) for s in self._samples])
+        for sample in valid[len(self._samples) :]:
+            if self._by_size[size := size_class(sample.prompt)] < _FIRST:
+                self._samples.append(sample)
+                self._by_size[size] += 1
