@@ -10,11 +10,12 @@ import itertools
 import json
 from pathlib import Path
 
+import numpy as np
 import uvloop
 
+from benchmarks.cache_similar import EmbeddedOnce
 from benchmarks.cache_stage import ask, cold_gateway
-from headstart.cache.similar.judge import Judge, gist
-from headstart.embedding.local import LocalEmbedder
+from headstart.cache.similar.judge import SAME_MEANING, Judge, gist
 
 SAMPLES = 3
 
@@ -69,10 +70,13 @@ async def main(options: argparse.Namespace) -> None:
         rows = await generate(options)
         if options.keep:
             options.keep.write_text(json.dumps(rows))
-    judge = Judge(LocalEmbedder(), calls=None, model=None)
+    embedder = EmbeddedOnce()
+    judge = Judge(embedder, calls=None, model=None)
     for kind, group in itertools.groupby(sorted(pairs(rows)), key=lambda pair: pair[0]):
-        verdicts = [await judge.agree("", one, other) for _, one, other in group]
-        print(f"{kind}: {sum(verdicts)} of {len(verdicts)} judged to agree")
+        answers = [pair[1:] for pair in group]
+        agreed = sum([await judge.agree("", *two) for two in answers])
+        near = sum([np.dot(*await embedder.embed(two)) >= SAME_MEANING for two in answers])
+        print(f"{kind}: of {len(answers)} pairs, the judge accepts {agreed}, and the cosine alone {near}")
 
 
 if __name__ == "__main__":

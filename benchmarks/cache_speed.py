@@ -62,14 +62,17 @@ async def similar(options: argparse.Namespace) -> None:
     for number in range(options.entries):
         vector = known[number % len(known)] + random.normal(0, 0.03, 384).astype(np.float32)
         index.add(Question(str(number), 1, number % 77, 1.0, "", packed(vector)))
-    walls, cpus = [], []
+    walls, cpus, searches = [], [], []
     for question in questions[500:1000]:
         wall, cpu = time.perf_counter(), time.process_time()
         [vector] = await embedder.embed([question])
+        embedded = time.process_time()
         await asyncio.to_thread(index.match, vector, 1, 0.0)
+        searches.append((time.process_time() - embedded) * 1000)
         walls.append((time.perf_counter() - wall) * 1000)
         cpus.append((time.process_time() - cpu) * 1000)
     print(f"similar, embedding included: {spread(walls)}; CPU time {spread(cpus)}")
+    print(f"similar, the search alone: CPU time {spread(searches)}")
 
 
 async def prewarm(options: argparse.Namespace) -> None:

@@ -13,6 +13,7 @@ from headstart.cache.layers import cached
 from headstart.cache.shelf import Shelf
 from headstart.cache.similar import layer
 from headstart.cache.similar.memory import Memory
+from headstart.cache.similar.turns import NewestFirst
 from headstart.config.cache import Similar
 from headstart.config.load import parse_config
 from headstart.core.events import text_of
@@ -195,3 +196,16 @@ def test_refuted_evidence_is_discarded_along_with_the_questions_behind_it():
     for _ in range(4):
         memory.compare(1, 200, agreed=False, now=7)
     assert (memory.lessons(1).evidence.cutoff, memory.lessons(1).since) == (None, 7)
+
+
+async def test_under_overload_the_newest_lookup_goes_first_and_the_oldest_is_dropped():
+    turns, order = NewestFirst(room=2), []
+
+    async def look_up(number):
+        async with turns.turn():
+            order.append(number)
+            await asyncio.sleep(0)
+
+    await asyncio.gather(*map(look_up, range(5)), return_exceptions=True)
+    await look_up(5)
+    assert order == [0, 4, 3, 5]

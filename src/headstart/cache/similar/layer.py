@@ -15,6 +15,7 @@ from headstart.cache.shelf import Shelf
 from headstart.cache.similar.index import Match, Question, Vector, packed
 from headstart.cache.similar.judge import Judge, gist
 from headstart.cache.similar.memory import Memory
+from headstart.cache.similar.turns import NewestFirst
 from headstart.cache.similar.wording import conflict
 from headstart.config.cache import Similar
 from headstart.core.errors import CallError
@@ -30,6 +31,7 @@ PATIENCE = 0.009  # seconds from a call's arrival here; with the timer's roundin
 MAX_QUESTION = 1000  # characters; the embedding model would not read all of a longer one
 RELATED = 0.5  # a question further than this from every other is new, whatever its margin
 MAX_PENDING = 1024  # lookups and comparisons; past that, calls go by unseen
+_MAX_WAITING = 128  # lookups; older ones are dropped
 _KNOWN_SCOPES = 4096
 _SAVE_SECONDS = 10
 _RETRY_SECONDS = 60
@@ -57,6 +59,7 @@ class SimilarCache:
         self._judge = Judge(services.embedder, services.calls, settings.judge)
         self._scopes: OrderedDict[int, None] = OrderedDict()
         self._pending: set[asyncio.Task[object]] = set()
+        self._turns = NewestFirst(_MAX_WAITING)
         self._ready = asyncio.Event()
         services.tasks.spawn(self._start(name))
 
@@ -74,11 +77,14 @@ class SimilarCache:
         return Probe(scope, passage.text, request.call.record.id, lookup)
 
     async def answer(self, probe: Probe, request: Request, began: float) -> Entry | None:
-        lessons = self._memory.lessons(probe.scope) if self._ready.is_set() else None
-        if lessons is None or lessons.evidence.cutoff is None:
-            return None  # nothing could be served, so there is nothing to wait for
+        if not self._ready.is_set():
+            return None
+        lessons = self._memory.lessons(probe.scope)
+        # While nothing could be served, the only reason to wait is to let learning catch up.
+        if (lessons is None or lessons.evidence.cutoff is None) and not self._turns.behind:
+            return None
         await asyncio.wait([probe.lookup], timeout=began + PATIENCE - self._services.clock())
-        if not probe.lookup.done() or probe.lookup.cancelled() or probe.lookup.exception():
+        if not lessons or not probe.lookup.done() or probe.lookup.cancelled() or probe.lookup.exception():
             return None
         found, evidence = probe.lookup.result(), lessons.evidence
         if not (found.servable and found.match and evidence.allows(found.match.score)):
@@ -127,8 +133,9 @@ class SimilarCache:
         task.add_done_callback(self._pending.discard)
 
     async def _look_up(self, scope: int, question: str) -> Found:
-        await self._ready.wait()
-        vector = (await self._services.embedder.embed([question]))[0]
+        async with self._turns.turn():
+            await self._ready.wait()
+            vector = (await self._services.embedder.embed([question]))[0]
         lessons = self._memory.lessons(scope)
         since = max(self._shelf.oldest, lessons.since if lessons else 0.0)
         match = await asyncio.to_thread(self._memory.index.match, vector, scope, since)
