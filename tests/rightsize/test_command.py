@@ -84,6 +84,14 @@ async def test_a_running_gateway_takes_up_the_router_and_a_new_one_starts_with_i
     assert (await gw.calls())[0]["easy"]["trained"]
 
 
+async def test_with_redis_the_router_reaches_other_machines(run, redis_server, gateway, tmp_path):
+    toml = f'{ROUTE}{EASY}[server]\nredis_url = "{redis_server.url}"\n'
+    assert (await run(problems(4), "--json", toml=toml))["easy"]["stored"]
+    gw = await gateway(run.provider.toml() + toml, folder=tmp_path / "elsewhere")
+    assert (await gw.chat(ask("math"))).headers["x-headstart-target"] == "sim/large"
+    assert "4 cases do not show" in (await gw.calls())[0]["easy"]["reason"]
+
+
 async def test_it_says_when_there_are_too_few_cases(run):
     printed = await run(problems(6), "", toml=ROUTE + EASY)
     assert "too few to assure 95%, which takes at least 43" in printed

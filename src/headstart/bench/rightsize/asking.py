@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from headstart.core.errors import CallError
+from headstart.core.errors import CallError, ConnectFailed
 from headstart.core.events import text_of
 from headstart.core.handler import collect
 from headstart.core.record import CallRecord
@@ -32,6 +32,7 @@ class Asker:
     gateway: Gateway
     max_tokens: int
     records: list[CallRecord] = field(default_factory=list)
+    _reached: set[str] = field(default_factory=set)
 
     def target(self, model: str) -> Target:
         """Of a route, its first."""
@@ -50,11 +51,15 @@ class Asker:
             request = self.request(model, messages, max_tokens)
             self.records.append(record := request.call.record)
             try:
-                return Reply(text_of(await collect(self.gateway.pipeline, request)), record)
+                batches = await collect(self.gateway.pipeline, request)
             except CallError as error:
-                if not pauses or error.status not in _PASSING:
+                absent = isinstance(error, ConnectFailed) and model not in self._reached
+                if absent or not pauses or error.status not in _PASSING:
                     return Reply("", record)
                 await asyncio.sleep(min(MAX_PAUSE, max(pauses.pop(0), error.retry_after or 0)))
+            else:
+                self._reached.add(model)
+                return Reply(text_of(batches), record)
 
     async def settle(self) -> None:
         await asyncio.sleep(0)  # records go to the ledger on the loop's next turn
