@@ -98,7 +98,7 @@ async def _send(server: processes.Server, scenario: Scenario, count: int, seed: 
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         async with asyncio.TaskGroup() as calls:
-            for arrival in scenario.arrivals(count, seed, rate=6):
+            for arrival in scenario.arrivals(count, seed, rate=5):
                 await asyncio.sleep(arrival.gap)
                 calls.create_task(call(arrival))
         while True:

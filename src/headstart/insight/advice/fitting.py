@@ -20,6 +20,7 @@ _MAD_TO_DEVIATION = 1.48
 class Rate(Struct, frozen=True):
     ms: float  # for each token
     basis: Basis
+    error: float = 0.0  # a fit's standard error
 
 
 def fit_rate(tokens: Floats, waits: Floats, assumed: float) -> Rate:
@@ -31,7 +32,7 @@ def fit_rate(tokens: Floats, waits: Floats, assumed: float) -> Rate:
     noise = max(_MAD_TO_DEVIATION * float(np.median(np.abs(rest - np.median(rest)))), _LEAST_NOISE_MS)
     error = noise / (float(tokens.std()) * math.sqrt(len(tokens)))
     if error <= _PRECISION * max(slope, assumed):
-        return Rate(max(slope, 0.0), "fitted")
+        return Rate(max(slope, 0.0), "fitted", error)
     return Rate(max(0.0, min(max(assumed, slope - 2 * error), slope + 2 * error)), "assumed")
 
 

@@ -91,7 +91,7 @@ def _fit(tokens: Floats, waits: Floats, assumed: float) -> Rate:
     rate = fit_rate(tokens, waits, assumed)
     # Tokens cannot account for more than the whole of a quick call.
     ceiling = max(0.0, float(np.quantile(waits / np.maximum(tokens, 1), _QUICK)))
-    return Rate(min(rate.ms, ceiling), rate.basis)
+    return Rate(min(rate.ms, ceiling), rate.basis, rate.error)
 
 
 def _engine_reading(runs: Sequence[Run]) -> Rate | None:

@@ -103,8 +103,8 @@ def _advice(traffic: Traffic, change: Change) -> Advice:
         current_p50_ms=round(before.percentile(metric, 0.5), 1),
         predicted_p50_ms=round(after.percentile(metric, 0.5), 1),
         calls_helped=round(float((before.of(metric) - after.of(metric) >= LEAST_MS).mean()), 3),
-        estimated=change.estimated,
-        why=change.why,
+        estimated=bool(change.caveat),
+        why=f"{change.why} {change.caveat}".strip(),
         extra_cost=change.cost,
         extra_cost_usd=extra,
     )

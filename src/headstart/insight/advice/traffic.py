@@ -95,10 +95,6 @@ class Traffic:
         return "ttft" if 2 * sum(each.call.stream for each in self.calls) >= len(self.calls) else "total"
 
     @property
-    def prefill_is_assumed(self) -> bool:
-        return any(self.paces[run.attempt.target].reading.basis == "assumed" for *_, run in self.upstream)
-
-    @property
     def generation_is_assumed(self) -> bool:
         whole = [run for *_, run in self.upstream if not run.attempt.streamed]
         return any(self.paces[run.attempt.target].writing.basis == "assumed" for run in whole)

@@ -5,7 +5,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from headstart.insight.advice.traffic import Metric, Waits
+from headstart.insight.advice.fitting import Floats
+from headstart.insight.advice.traffic import Metric, Traffic, Waits
+from headstart.insight.units import duration
+
+_PRECISE = 0.2  # a margin, as a share of the prediction, that needs no mention
 
 
 class Change(Struct, frozen=True, kw_only=True):
@@ -15,8 +19,19 @@ class Change(Struct, frozen=True, kw_only=True):
     why: str
     cost: str  # what it costs, in money or otherwise
     dollars: Sequence[float | None]  # more for each call that it touches; None without a price
-    estimated: bool = False  # it rests on an assumption, which `why` states
+    caveat: str = ""  # what makes it only an estimate, if anything
     metric: Metric | None = None  # by default, what the route's clients wait for
+
+
+def prefill_caveat(traffic: Traffic, saved: Floats) -> str:
+    """Taking most of a wait away leaves the whole error of the fitted rate in what remains."""
+    rates = {traffic.paces[run.attempt.target].reading for *_, run in traffic.upstream}
+    if any(rate.basis == "assumed" for rate in rates):
+        return "Prompts are too alike in size to time the reading of them, so that is assumed."
+    margin = 2 * max((rate.error / rate.ms for rate in rates if rate.ms), default=0) * float(saved.max())
+    if margin <= _PRECISE * traffic.waits.sooner(saved).percentile(traffic.metric):
+        return ""
+    return f"Prompts vary little in size, so the prediction may be off by {duration(margin)}."
 
 
 def round_up(value: float) -> int:

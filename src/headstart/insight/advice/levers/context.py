@@ -1,21 +1,24 @@
 """Fitting prompts to a budget, by dropping old turns and compressing documents."""
 
-import math
+import functools
+import time
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headstart.context.fit import HEADROOM
-from headstart.context.history import STRIDE
-from headstart.core.record import PromptSizes
-from headstart.insight.advice.levers.change import Change, round_up
-from headstart.insight.advice.levers.prefix import ASSUMED
+from headstart.context.history import History
+from headstart.core.record import CallRecord, PromptSizes
+from headstart.core.request import Call, Request
+from headstart.insight.advice.levers.change import Change, prefill_caveat, round_up
 from headstart.insight.advice.traffic import Traffic
 
 LEAST_TOKENS = 1000  # for the conversation, beside the system prompt and the tools
 KEPT_SHARE = 0.2  # of the conversation in a long prompt
 _MARGIN = 1.25  # on what must stay whole, since a prompt is refused if that does not fit
+_MOST_TURNS = 200  # finer ones would hardly move the cut
+_COMPRESSING = ", documents are cut to what bears on the question, and code that cannot fit is refused"
 
 
 class _Shape(Struct, frozen=True):
@@ -25,11 +28,18 @@ class _Shape(Struct, frozen=True):
     past: float
     question: float
     results: float  # the part of `past` that tools wrote
+    turns: int  # how many make up `past`
 
     @classmethod
     def of(cls, sizes: PromptSizes, tokens: int) -> "_Shape":
-        parts = (sizes.system + sizes.tools, sizes.history + sizes.tool_results, sizes.question)
-        return cls(*[size * tokens / max(sizes.total, 1) for size in (*parts, sizes.tool_results)])
+        scale, past = tokens / max(sizes.total, 1), sizes.history + sizes.tool_results
+        return cls(
+            opening=scale * (sizes.system + sizes.tools),
+            past=scale * past,
+            question=scale * sizes.question,
+            results=scale * sizes.tool_results,
+            turns=min(max(round(scale * past / 100), 1), _MOST_TURNS),
+        )
 
 
 def replay(traffic: Traffic) -> Change | None:
@@ -54,21 +64,28 @@ def replay(traffic: Traffic) -> Change | None:
         lever="context",
         value=f"{{ max_tokens = {budget}{', compress = true' * compress} }}",
         waits=traffic.waits.sooner(saved),
-        why=f"Long prompts hold {long:,.0f} tokens of conversation and documents."
-        + ASSUMED * traffic.prefill_is_assumed,
+        why=f"Long prompts hold {long:,.0f} tokens of conversation and documents.",
         cost=f"the model sees less of {len(dollars) / len(saved):.0%} of prompts: old turns are dropped"
-        + ", and documents are cut to what bears on the question" * compress,
+        + _COMPRESSING * compress,
         dollars=dollars,
-        estimated=traffic.prefill_is_assumed,
+        caveat=prefill_caveat(traffic, saved),
     )
 
 
 def _kept(shape: _Shape, room: float, compress: bool) -> float:
-    """Compression fills the room. History goes in strides, so that the cut stays put for a while."""
-    whole = shape.past + shape.question
-    if whole <= room:
-        return whole
+    """Compression fills the room. History is cut by the lever's own rule, as if its turns were equal."""
+    if shape.past + shape.question <= room:
+        return shape.past + shape.question
     if compress and shape.question + shape.results > room:
         return room
-    stride = STRIDE * room
-    return max(shape.question, whole - math.ceil((whole - room) / stride) * stride)
+    sizes = [round(shape.past / shape.turns)] * shape.turns + [round(shape.question)]
+    history = History(_conversation(shape.turns), sizes, room)
+    return sum(sizes[history.earliest_cut(sizes, room) or history.last_step :])
+
+
+@functools.lru_cache(_MOST_TURNS)
+def _conversation(turns: int) -> Request:
+    """A stand-in with no text: so many turns, and then a question."""
+    messages = [{"role": "assistant" if left % 2 else "user"} for left in range(turns, -1, -1)]
+    call = Call(CallRecord(id="", time=0, api="chat", route=""), clock=time.monotonic, arrived=0)
+    return Request("chat", {"messages": messages}, call, {}, stream=False)

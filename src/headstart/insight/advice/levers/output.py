@@ -7,7 +7,7 @@ from headstart.config.context import TASK_TOKENS
 from headstart.insight.advice.levers.change import Change, round_up
 from headstart.insight.advice.traffic import Traffic, Waits
 
-_ASSUMED = " Answers are too alike in length to time the writing of them, so that is assumed."
+_ASSUMED = "Answers are too alike in length to time the writing of them, so that is assumed."
 
 
 def replay(traffic: Traffic) -> Change | None:
@@ -34,10 +34,9 @@ def replay(traffic: Traffic) -> Change | None:
         lever="max_tokens",
         value=str(cap),
         waits=Waits(np.minimum(waits.ttft, waits.total - saved), waits.total - saved),
-        why=f"The usual answer has {usual:,.0f} tokens, and a long one {long:,.0f}."
-        + _ASSUMED * traffic.generation_is_assumed,
+        why=f"The usual answer has {usual:,.0f} tokens, and a long one {long:,.0f}.",
         cost=f"{len(dollars) / len(saved):.0%} of answers are cut off, unless the prompt asks for less",
         dollars=dollars,
-        estimated=traffic.generation_is_assumed,
+        caveat=_ASSUMED * traffic.generation_is_assumed,
         metric="total",
     )

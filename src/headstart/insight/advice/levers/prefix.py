@@ -5,11 +5,11 @@ from statistics import median
 import numpy as np
 from msgspec.structs import replace
 
-from headstart.insight.advice.levers.change import Change
+from headstart.insight.advice.levers.change import Change, prefill_caveat
 from headstart.insight.advice.repeats import repeats
 from headstart.insight.advice.traffic import Traffic
 
-ASSUMED = " Prompts are too alike in size to time the reading of them, so that is assumed."
+_KEYED = "This takes it that a cache key brings each call to where its prefix is held."
 
 
 def replay(traffic: Traffic) -> Change | None:
@@ -37,10 +37,8 @@ def replay(traffic: Traffic) -> Change | None:
         value="true",
         waits=traffic.waits.sooner(saved),
         why=f"{len(gained) / len(saved):.0%} of calls open with about {median(gained):,.0f} tokens "
-        "that the provider has read before, and reads again."
-        + " This takes it that a cache key brings each call to where its prefix is held." * keyed
-        + ASSUMED * traffic.prefill_is_assumed,
+        "that the provider has read before, and reads again.",
         cost="writing a prefix to the cache may cost more, and reading it costs less",
         dollars=dollars,
-        estimated=keyed or traffic.prefill_is_assumed,
+        caveat=prefill_caveat(traffic, saved) or _KEYED * keyed,
     )

@@ -33,11 +33,10 @@ def replay(traffic: Traffic) -> Change | None:
         lever="race",
         value=f'{{ head_start = "{start}ms" }}',
         waits=waits,
-        why=f"A slow first token takes {slow / max(usual, 1):.1f} times as long as the usual one."
-        + " The backup has hardly been called, so it is assumed to be like the first target." * untried,
+        why=f"A slow first token takes {slow / max(usual, 1):.1f} times as long as the usual one.",
         cost=f"{len(hedged) / len(waited):.0%} more attempts; the loser of a race is billed for its prompt",
         dollars=[traffic.prices.cost(backup.name, Usage(run.prompt)) for run, backup in hedged],
-        estimated=untried,
+        caveat="The backup has hardly been called, so it is assumed to be like the first." * untried,
     )
 
 
@@ -53,7 +52,9 @@ def _backup(traffic: Traffic, run: Run, known: dict[str, Rival]) -> Rival | None
 
 
 def _best_head_start(traffic: Traffic, waited: Floats, second: Floats) -> tuple[int, Waits]:
-    starts = [round_up(_PAST * wait + 1) for wait in np.quantile(waited, _LEVELS)]
+    # Where nothing shows when the first token came, a head start must outlast the usual whole answer.
+    unseen = floats(each.parts.generation for each in traffic.calls) * traffic.generation_is_assumed
+    starts = [round_up(_PAST * wait + 1) for wait in np.quantile(waited + unseen, _LEVELS)]
     outcomes = {start: traffic.waits.sooner(np.maximum(0, waited - start - second)) for start in starts}
     for measure in (Waits.percentile, Waits.mean):
         times = {start: measure(waits, traffic.metric) for start, waits in outcomes.items()}
