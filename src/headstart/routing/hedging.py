@@ -85,7 +85,7 @@ class Hedging:
         self.share = 1.0 if cap is None else cap
         self._promises = [Promise(goal.level, goal.seconds) for goal in goals.ttft if goal.seconds]
         self._calls = 0
-        self._known: dict[tuple[Forecast | float, ...], float] = {}
+        self._known: dict[tuple[object, ...], float] = {}
 
     def count_call(self, profiles: list[Profile]) -> None:
         if self._allowance:
