@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestServer
 from headstart.wire.answers import assemble, read_whole, whole_answer
 from headstart.wire.quirks import Quirks
 from tests.recordings.oracle import documents, gist
-from tests.recordings.sdks import APIS, QUESTION, SDK_ERRORS, Sdks
+from tests.recordings.sdks import APIS, SDK_ERRORS, Sdks
 from tests.wire.scripts import batches_of, client, cut, written
 
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
@@ -26,7 +26,9 @@ class Recording:
     status: int
     content_type: str
     headers: dict
+    request: dict
     body: bytes
+    received: dict | None = None  # the latest request that it was played back to
 
     @property
     def model(self):
@@ -62,7 +64,9 @@ def recordings(shared):
     for path in sorted(shared.glob("recordings/*/*.json")):
         saved = json.loads(path.read_text())
         if saved["api"] in APIS:
-            fields = [saved[key] for key in ("provider", "api", "status", "content_type", "headers")]
+            fields = [
+                saved[key] for key in ("provider", "api", "status", "content_type", "headers", "request")
+            ]
             found.append(Recording(path.stem, *fields, saved["body"].encode()))
     assert found
     return found
@@ -74,7 +78,9 @@ async def playback(recordings, gateway):
     by_name = {recording.name: recording for recording in recordings}
 
     async def play(request):
-        recording = by_name[(await request.json())["model"]]
+        body = await request.json()
+        recording = by_name[body["model"]]
+        recording.received = body
         headers = recording.headers | {"content-type": recording.content_type}
         response = web.StreamResponse(status=recording.status, headers=headers)
         await response.prepare(request)
@@ -104,14 +110,17 @@ def test_every_stream_is_relayed_intact_wherever_it_is_cut(recordings):
 
 async def test_every_exchange_is_relayed_intact_by_the_gateway(recordings, playback):
     for recording in recordings:
-        body = {"model": recording.model, "stream": recording.streamed, "max_tokens": 100}
-        body |= {"messages": QUESTION, "input": QUESTION, "stream_options": {"include_usage": True}}
+        body = recording.request | {"model": recording.model}
+        if recording.api == "chat" and body.get("stream"):
+            body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
         async with playback.http.post(PATHS[recording.api], json=body) as response:
             assert response.status == recording.status, recording.name
             assert await response.read() in recording.relayed, recording.name
             assert response.headers.get("retry-after") == recording.headers.get("retry-after") or (
                 "retry-after-ms" in recording.headers
             )
+        streamed_anyway = recording.provider == "llamacpp" and not body.get("stream")
+        assert streamed_anyway or recording.received == body | {"model": recording.name}, recording.name
 
 
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
@@ -120,9 +129,8 @@ async def test_every_exchange_says_the_same_through_each_sdk(recordings, playbac
     sdks = Sdks(playback.url)
     for recording in recordings:
         try:
-            if (
-                api == recording.api == "chat" and stream
-            ):  # the SDK's accumulator fails on some providers' own
+            # The SDK's accumulator fails on some providers' own streams.
+            if stream and api == recording.api == "chat":
                 answer = await sdks.chat_chunks(recording.model)
             else:
                 answer = await sdks.ask(api, recording.model, stream)

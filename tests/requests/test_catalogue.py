@@ -37,6 +37,21 @@ def test_an_azure_endpoint_is_taken_as_the_portal_shows_it(ending):
     assert found == "https://res.example/openai/v1"
 
 
+@pytest.mark.parametrize(
+    ("model", "takes_effort", "takes_stop"),
+    [
+        ("grok-3", False, True),
+        ("grok-3-mini-fast", True, False),
+        ("grok-4-1-fast-reasoning", False, False),
+        ("grok-4-fast-non-reasoning", False, True),
+        ("grok-4.3", True, False),
+    ],
+)
+def test_grok_models_differ_in_what_they_refuse(model, takes_effort, takes_stop):
+    quirks = CATALOGUE["xai"].quirks_for(model)
+    assert (bool(quirks.efforts), "stop" not in quirks.rejects) == (takes_effort, takes_stop)
+
+
 def test_a_later_family_overrides_an_earlier_one_and_azure_borrows_openais():
     assert CATALOGUE["anthropic"].quirks_for("claude-haiku-4-5").efforts == ()
     assert CATALOGUE["anthropic"].quirks_for("claude-opus-4-5-20251101").efforts == ("low", "medium", "high")

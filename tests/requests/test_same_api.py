@@ -90,6 +90,7 @@ def test_rejected_parameters_are_dropped_and_listed():
     assert set(outgoing(request, "anthropic/claude-opus-4-7").dropped) == {
         "seed",
         "brand_new",
+        "temperature above 1",
         "temperature",
         "top_p",
     }
@@ -102,11 +103,16 @@ def test_rejected_parameters_are_dropped_and_listed():
         ("groq/any", {"logprobs": True}, "logprobs"),
         ("ollama/any", {"tools": [TOOL["chat"]], "tool_choice": "required"}, "tool_choice"),
         ("openai/gpt-4o", {"stop": list("abcde")}, "stop"),
+        ("anthropic/any", {"stop": ["\n"]}, "stop"),
     ],
 )
 def test_what_matters_is_refused_rather_than_dropped(target, fields, feature):
     with pytest.raises(Unsupported, match=feature):
         outgoing(ask("chat", **fields), target)
+
+
+def test_only_anthropic_is_known_to_refuse_a_stop_sequence_of_white_space():
+    assert sent(ask("chat", stop="\n"), "messages")["stop_sequences"] == ["\n"]
 
 
 def test_tools_are_withheld_from_a_model_that_would_ignore_none():
@@ -161,13 +167,14 @@ def test_thinking_that_no_longer_fits_goes_with_what_depends_on_it():
     assert set(sent(request, "anthropic/claude-haiku-4-5")) == {"model", "messages", "max_tokens"}
 
 
+@pytest.mark.parametrize("verbatim", [True, False])
 @pytest.mark.parametrize("unsigned", [{}, {"signature": None}, {"signature": ""}])
-def test_unsigned_thinking_is_dropped_and_signed_thinking_stays(unsigned):
+def test_unsigned_thinking_is_dropped_and_signed_thinking_stays(unsigned, verbatim):
     thought = {"type": "thinking", "thinking": "x"} | unsigned
     kept = [NATIVE["messages"], {"type": "redacted_thinking", "data": "D"}, {"type": "text", "text": "Hi"}]
     history = [user(), {"role": "assistant", "content": [thought, *kept]}, user()]
     history += [{"role": "assistant", "content": [thought]}, user()]
-    result = outgoing(ask("messages", *history), "messages")
+    result = outgoing(ask("messages", *history), "messages", verbatim=verbatim)
     assert json.loads(result.body)["messages"] == [
         user(),
         {"role": "assistant", "content": kept},

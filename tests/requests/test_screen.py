@@ -68,11 +68,29 @@ async def test_a_named_target_is_not_screened_in_its_own_api(services):
         await suitable(services, ask("chat", model="anthropic/any", n=2), [known("anthropic/any")])
 
 
-async def test_an_offered_hosted_tool_is_dropped_only_where_no_target_has_it(services):
-    request = ask("responses", tools=[{"type": "web_search"}])
-    assert await suitable(services, request, ONE_OF_EACH) == ["responses/model"]
-    assert await suitable(services, request, ONE_OF_EACH[::2]) == ["chat/model", "messages/model"]
-    assert request.call.raceable
+@pytest.mark.parametrize("kind", ["local", "ollama", "llamacpp", "vllm", "sglang", ""])
+@pytest.mark.parametrize(
+    ("fields", "feature"),
+    [({"tools": [TOOL["chat"]]}, "`tools`"), ({"n": 2}, "`n`"), ({"messages": [user("a " * 999)]}, "window")],
+)
+async def test_a_named_target_that_would_ignore_what_it_lacks_is_not_sent_it(services, kind, fields, feature):
+    target = known(f"{kind}/m", abilities=frozenset(), window=100)
+    assert await suitable(services, ask("chat", model=target.name), [target]) == [target.name]
+    with pytest.raises(Unsupported, match=feature):
+        await suitable(services, ask("chat", model=target.name, **fields), [target])
+
+
+async def test_a_target_without_an_offered_hosted_tool_is_a_reserve_for_one_that_has_it(services):
+    mixed, alike = (ask("responses", tools=[{"type": "web_search"}]) for _ in range(2))
+    assert await suitable(services, mixed, ONE_OF_EACH) == ["responses/model", "chat/model", "messages/model"]
+    assert set(mixed.call.record.passed_over) == {"chat/model", "messages/model"}
+    assert await suitable(services, alike, ONE_OF_EACH[::2]) == ["chat/model", "messages/model"]
+    assert alike.call.raceable and not alike.call.record.passed_over
+
+
+async def test_a_target_that_would_change_the_answer_is_no_reserve(services):
+    request = ask("messages", user(), {"role": "assistant", "content": "Well,"})
+    assert await suitable(services, request, ONE_OF_EACH) == ["messages/model"]
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_effort_becomes_the_nearest_that_the_model_has(target, asked, wanted):
 def test_thinking_gives_way_where_anthropic_would_refuse_it(conflict):
     result = outgoing(ask("chat", reasoning_effort="high", temperature=1.7, **conflict), "messages")
     assert_acceptable("messages", json.loads(result.body))
-    assert result.dropped == ["thinking"]
+    assert result.dropped == ["temperature above 1", "thinking"]
 
 
 def test_system_and_developer_prompts_keep_their_order():

@@ -74,7 +74,11 @@ async def test_an_error_inside_a_stream_reaches_every_client(source, frame, stat
     assert (failure.value.status, failure.value.retryable) == (status, status != 400)
     stream = through(source, [before + frame], api)
     assert b"hm" in stream
-    if source == api and isinstance(failure.value, Refused):
+    if source == api == "responses" and b"response.failed" not in frame:
+        [added] = documents(stream.removeprefix(before + frame))  # the only one that Codex reads
+        assert (added["type"], added["response"]["id"]) == ("response.failed", "resp_1")
+        assert added["response"]["error"]["code"].encode() in frame
+    elif source == api and isinstance(failure.value, Refused):
         assert stream == before + frame
     else:
         with pytest.raises(SDK_ERRORS, match="boom"):

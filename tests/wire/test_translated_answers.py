@@ -225,6 +225,43 @@ def test_what_another_api_cannot_express_is_refused_by_name(source, frame, named
             whole(source, frames, api)
 
 
+FILE_CITED = {"type": "message", "content": [{"annotations": [{"type": "file_citation", "file_id": "f"}]}]}
+
+
+@pytest.mark.parametrize(
+    ("source", "frame", "listed"),
+    [
+        ("chat", chunk("tired"), "finish_reason tired"),
+        ("chat", chunk(executed_tools=[{"type": "search"}]), "executed_tools"),
+        ("messages", event("content_block_start", content_block={"type": "mcp_tool_use"}), "mcp_tool_use"),
+        ("messages", event("content_block_delta", delta={"citation": {"cited_text": "Hi"}}), "citations"),
+        ("responses", event("response.output_item.added", output_index=7, item={"type": "x_call"}), "x_call"),
+        ("responses", event("response.output_item.done", output_index=7, item=FILE_CITED), "citations"),
+    ],
+)
+@pytest.mark.parametrize("api", APIS)
+def test_what_translation_leaves_out_of_an_answer_is_listed(source, frame, listed, api):
+    frames, streamed, at_once = Script().frames(source), client(api), client(api)
+    frames[3:3] = [frame, frame]
+    assert b'"lo"' in written(batches_of(source, frames), streamed)
+    whole_answer(at_once, list(batches_of(source, frames)))
+    for request in (streamed, at_once):
+        assert request.call.record.dropped == ([] if api == source else [f"answer.{listed}"])
+
+
+@pytest.mark.parametrize("reason", ["content_filter: RECITATION", "SAFETY", "refusal"])
+def test_a_filtered_answer_is_incomplete_whatever_its_provider_calls_it(reason):
+    answer = whole("chat", [chunk(content="A"), chunk(reason), DONE], "responses")
+    assert answer["incomplete_details"] == {"reason": "content_filter"}
+
+
+@pytest.mark.parametrize("key", ["stop_reason", "matched_stop"])
+def test_the_stop_sequence_that_an_engine_names_reaches_a_messages_client(key):
+    ending = data({"choices": [{"delta": {}, "finish_reason": "stop", key: "END"}]})
+    answer = whole("chat", [chunk(content="A"), ending, DONE], "messages")
+    assert (answer["stop_reason"], answer["stop_sequence"]) == ("stop_sequence", "END")
+
+
 def test_arguments_that_are_not_json_do_not_become_an_empty_input():
     with pytest.raises(BrokenAnswer, match=r"`f0`.*not a JSON object"):
         whole("chat", Script([("call", ["{oops"])]).frames("chat"), "messages")

@@ -80,6 +80,12 @@ class NativeOnly(Struct, gc=False):
     feature: str
 
 
+class Aside(Struct, gc=False):
+    """Output that only its own API can express, and that a client of another can do without."""
+
+    feature: str
+
+
 Event: TypeAlias = (
     Start
     | Text
@@ -92,6 +98,7 @@ Event: TypeAlias = (
     | Usage
     | Stop
     | NativeOnly
+    | Aside
     | EngineTimings
 )
 

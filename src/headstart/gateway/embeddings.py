@@ -1,16 +1,13 @@
 """Embeddings as a handler, so that they are limited and recorded like any other call."""
 
-import asyncio
-import base64
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from headstart.access.limits import Reach
-from headstart.core.errors import BadRequest, BrokenAnswer, CallError, Refused, TimedOut, Unsupported
+from headstart.core.errors import BrokenAnswer, CallError, Refused, TimedOut, Unsupported
 from headstart.core.events import Batch, Usage
 from headstart.core.handler import Answer
 from headstart.core.record import AttemptRecord
@@ -18,17 +15,12 @@ from headstart.core.request import Request
 from headstart.core.services import Embedder
 from headstart.core.types import JsonObject
 from headstart.gateway.gateway import Gateway
+from headstart.gateway.local_embeddings import embed_locally
 from headstart.providers.catalogue import load_catalogue
 from headstart.providers.side import exchange
 from headstart.providers.upstream import Upstream
 from headstart.wire.documents import count
 from headstart.wire.requests import encode
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-MAX_INPUTS = 2048  # as at OpenAI
 
 
 class _Reply(msgspec.Struct):
@@ -96,15 +88,13 @@ async def _attempt(upstream: Upstream, embedder: Embedder, request: Request) -> 
     )
     call.record.attempts.append(attempt)
     try:
-        relayed = target.provider.endpoint is not None
-        batch = await (
-            _relayed(upstream, request, attempt) if relayed else _local(embedder, request, attempt)
-        )
+        if target.provider.endpoint:
+            batch = await _relayed(upstream, request, attempt)
+        else:
+            batch = await embed_locally(embedder, request, attempt)
     except CallError as error:
-        attempt.outcome, attempt.error = (
-            "timeout" if isinstance(error, TimedOut) else "error",
-            error.message[:500],
-        )
+        attempt.outcome = "timeout" if isinstance(error, TimedOut) else "error"
+        attempt.error = error.message[:500]
         attempt.status = error.status if isinstance(error, Refused) else attempt.status
         raise
     finally:
@@ -125,47 +115,3 @@ async def _relayed(upstream: Upstream, request: Request, attempt: AttemptRecord)
         raise BrokenAnswer("the provider's answer holds no embeddings") from error
     attempt.usage = Usage(input_tokens=count(usage, "prompt_tokens") or count(usage, "total_tokens"))
     return batch
-
-
-async def _local(embedder: Embedder, request: Request, attempt: AttemptRecord) -> Batch:
-    texts, form = _texts(request.body.get("input")), request.body.get("encoding_format") or "float"
-    if form not in ("float", "base64"):
-        raise BadRequest('`encoding_format` must be "float" or "base64"')
-    vectors = await embedder.embed(texts)
-    if request.body.get("dimensions") not in (None, vectors.shape[1]):
-        raise Unsupported(
-            f"the local model's vectors have {vectors.shape[1]} `dimensions`, and no other number"
-        )
-    body, tokens = await asyncio.to_thread(_written, texts, vectors, form, attempt.target)
-    attempt.usage, attempt.estimated = Usage(input_tokens=tokens), True
-    return Batch("chat", body, [], final=True, whole=True)
-
-
-def _texts(given: object) -> list[str]:
-    texts = [given] if isinstance(given, str) else given
-    if not isinstance(texts, list) or not texts:
-        raise BadRequest("`input` is required: a string, or a list of strings")
-    if isinstance(texts[0], int | list):
-        raise Unsupported(
-            "`input` holds token ids, which mean nothing to the local model: send text "
-            "(in LangChain, set check_embedding_ctx_length=False)"
-        )
-    if len(texts) > MAX_INPUTS:
-        raise BadRequest(f"`input` holds {len(texts)} texts; the limit is {MAX_INPUTS}")
-    if not all(isinstance(text, str) and text for text in texts):
-        raise BadRequest("each of `input` must be a string that is not empty")
-    return texts
-
-
-def _written(texts: list[str], vectors: "NDArray[np.float32]", form: str, model: str) -> tuple[bytes, int]:
-    from headstart.context.tokens import text_tokens
-
-    tokens = sum(map(text_tokens, texts))
-    rows = (
-        [base64.b64encode(row.astype("<f4")).decode() for row in vectors]
-        if form == "base64"
-        else vectors.tolist()
-    )
-    data = [{"object": "embedding", "index": index, "embedding": row} for index, row in enumerate(rows)]
-    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-    return msgspec.json.encode({"object": "list", "data": data, "model": model, "usage": usage}), tokens

@@ -1,7 +1,7 @@
 """Which of a route's targets can honour a request."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from headstart.core.errors import Unsupported
 from headstart.core.handler import Answer
@@ -9,6 +9,8 @@ from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.providers.owners import Owners, WatchedAnswer
 from headstart.providers.target import Target
+from headstart.wire.abilities import check_abilities, room_for_output
+from headstart.wire.dropped import listed
 from headstart.wire.ids import is_ours
 from headstart.wire.requests import fit
 from headstart.wire.ties import Tie, tie_of
@@ -22,8 +24,13 @@ class Screen:
         self._owners = Owners(services)
 
     async def suitable(self, request: Request, targets: Sequence[Target]) -> Sequence[Target]:
-        """Those left, in their order. The call's record says why each of the others was passed over."""
+        """Those left, in their order. The record's `passed_over` says why each of the others is not.
+
+        A target that is in both is a reserve: it comes last, for when the others fail or are late.
+        """
         if _is_relayed(request, targets[0]):
+            if targets[0].quirks.lenient:
+                _check_plain_limits(request, targets[0])
             return targets
         if tie := tie_of(request):
             targets = _keep_to_owner(request, targets, tie, await self._owners.of(tie.key))
@@ -73,26 +80,45 @@ def _keep_to_owner(
 
 
 def _best_able(request: Request, targets: Sequence[Target]) -> Sequence[Target]:
-    """The targets that can do all that is asked; failing those, the ones that can do all that is needed."""
+    """The targets that can do all that is asked, then those that lack only a hosted tool that is offered.
+
+    Failing both, the ones that can do all that is needed.
+    """
     whole: list[Target] = []
+    reserves: list[Target] = []
     partial: list[Target] = []
     reasons: dict[str, str] = {}
     for target in targets:
         try:
-            missed = fit(request, target.api_for(request.api), target.quirks, target.settings).missed
+            draft = fit(request, target.api_for(request.api), target.quirks, target.settings)
         except Unsupported as error:
             reasons[target.name] = error.message
         else:
-            (partial if missed else whole).append(target)
-            if missed:
-                reasons[target.name] = f"it lacks {', '.join(dict.fromkeys(missed))}"
+            (partial if draft.missed else reserves if draft.hosted else whole).append(target)
+            if draft.missed or draft.hosted:
+                reasons[target.name] = f"it lacks {', '.join(listed([*draft.missed, *draft.hosted]))}"
     if not reasons:
         return targets
-    kept = whole or partial
-    for target in kept:
+    best = whole or reserves or partial
+    for target in best:
         reasons.pop(target.name, None)
     request.call.record.passed_over |= reasons
-    if not kept:
-        listed = "; ".join(f"{name}: {reason}" for name, reason in reasons.items())
-        raise Unsupported(f"no target can honour this request. {listed}")
-    return kept
+    if not best:
+        raise _none_able(reasons)
+    return [*whole, *reserves] or partial
+
+
+def _check_plain_limits(request: Request, target: Target) -> None:
+    settings = target.settings
+    try:
+        if settings.abilities is not None:
+            check_abilities(request, settings.abilities)
+        if settings.window:
+            room_for_output(request, settings.window)
+    except Unsupported as error:
+        raise _none_able({target.name: error.message}) from None
+
+
+def _none_able(reasons: Mapping[str, str]) -> Unsupported:
+    each = "; ".join(f"{name}: {reason}" for name, reason in reasons.items())
+    return Unsupported(f"no target can honour this request. {each}")

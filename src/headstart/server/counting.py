@@ -3,18 +3,20 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from urllib.parse import quote
 
 import msgspec
 
 from headstart.config.providers import ModelConfig
-from headstart.core.errors import BadRequest, CallError
+from headstart.core.errors import BadRequest, CallError, Unsupported
 from headstart.core.events import Batch
 from headstart.core.request import Request
 from headstart.providers.catalogue import load_catalogue
 from headstart.providers.side import exchange
 from headstart.providers.upstream import Upstream
-from headstart.wire.requests import encode
+from headstart.wire.quirks import Quirks
+from headstart.wire.requests import encode, fit
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,8 @@ async def count_tokens(request: Request, upstreams: Sequence[Upstream]) -> Batch
             if not cannot_count and (named or not error.retryable):
                 raise
             log.debug("%s did not count tokens: %s", upstream.target.name, error.message)
-    return await _estimated(request)
+    tokens = await asyncio.to_thread(_estimate, request)
+    return Batch("messages", msgspec.json.encode({"input_tokens": tokens}), [], final=True, whole=True)
 
 
 async def _relayed(request: Request, upstream: Upstream, verbatim: bool) -> Batch:
@@ -50,8 +53,14 @@ async def _relayed(request: Request, upstream: Upstream, verbatim: bool) -> Batc
     return answer
 
 
-async def _estimated(request: Request) -> Batch:
-    from headstart.context.tokens import prompt_tokens
+def _estimate(request: Request) -> int:
+    from headstart.context.tokens import prompt_tokens, text_tokens
 
-    tokens = await asyncio.to_thread(prompt_tokens, request)
-    return Batch("messages", msgspec.json.encode({"input_tokens": tokens}), [], final=True, whole=True)
+    try:
+        # As a Chat model would read it: without signatures, and with the whole text of its documents.
+        body = fit(request, "chat", Quirks(), ModelConfig()).body
+    except Unsupported:
+        return prompt_tokens(request)
+    tokens = prompt_tokens(replace(request, api="chat", body=body, raw=None, memo={}))
+    form = body.get("response_format")
+    return tokens + (text_tokens(msgspec.json.encode(form).decode()) if form else 0)

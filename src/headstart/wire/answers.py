@@ -165,9 +165,12 @@ class StreamWriter:
 
     def fail(self, error: CallError) -> bytes:
         """The event that ends a stream in an error, in the form that makes the client's SDK raise."""
-        if isinstance(error, Refused) and error.api == self._api and error.frame:
-            return error.frame
         document = error_document(self._api, error)
+        if isinstance(error, Refused) and error.api == self._api and error.frame:
+            if self._api != "responses" or b"response.failed" in error.frame:
+                return error.frame
+            # The provider's own may be in a read that is not waited for.
+            return error.frame + interrupt.failed(document["error"], self._opening, error.frame)
         if self._api == "responses":
             return interrupt.failure(document["error"], self._opening, self._latest)
         return sse.frame(document, "error" if self._api == "messages" else None)

@@ -95,7 +95,8 @@ class Conversation(Struct, kw_only=True):
 
     others: JsonObject = {}  # parameters outside this model; an encoder takes those that its target knows
     dropped: list[str] = []  # harmless things that only the client's own API can say
-    missed: list[str] = []  # the same, but worth choosing a target of that API for
+    hosted: list[str] = []  # that API's own tools, merely offered, and their steps in the history
+    missed: list[str] = []  # what else it alone can do, which is worth passing other targets over for
     results_at: int = 0  # the place in `messages` just after the assistant's latest turn
 
     def add(self, role: Role, parts: Sequence[Part]) -> None:

@@ -32,7 +32,7 @@ def read_rest(body: Node, conversation: Conversation) -> None:
         if value and name in _MUST_BE_HONOURED:
             raise body.untranslatable(f"`{name}`")
     if conversation.tool_choice and conversation.tool_choice.mode == "required" and not conversation.tools:
-        lost = ", ".join(conversation.missed) or "none"
+        lost = ", ".join(conversation.hosted) or "none"
         raise Unsupported(f"`tool_choice` forces a tool, and none can be translated (offered: {lost})")
     if not conversation.messages:
         raise BadRequest("the request holds no messages")
@@ -134,7 +134,7 @@ def read_tools(request: Request, body: Node, conversation: Conversation) -> None
         elif tools.runs_on_client(definition):
             raise body.untranslatable(f"the built-in tool `{definition['type']}`")
         else:
-            conversation.missed.append(f"tools.{_DATED.sub('', tool.need('type', str))}")
+            conversation.hosted.append(f"tools.{_DATED.sub('', tool.need('type', str))}")
     conversation.tools = list(functions.values())
 
 

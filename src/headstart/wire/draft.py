@@ -17,7 +17,8 @@ class Draft(Struct):
     settings: ModelConfig
     translated_from: Api | None = None
     dropped: list[str] = []
-    missed: list[str] = []  # what is dropped, but worth choosing another target for
+    hosted: list[str] = []  # the part of `dropped` that is worth trying another target first for
+    missed: list[str] = []  # the part that is worth passing this one over for
 
     def drop(self, *names: str) -> None:
         self.dropped += [name for name in names if self.body.pop(name, None) is not None]

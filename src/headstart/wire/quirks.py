@@ -14,6 +14,7 @@ class Quirks(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ask_for_usage: bool = True  # its Chat streams take `stream_options.include_usage`
     output_is_total_less_input: bool = False  # its output count leaves reasoning out
     always_stream: bool = False  # it notices a cancelled request only while streaming
+    lenient: bool = False  # it may ignore what its model cannot do, where others would refuse it
     prefix_hint: Literal["breakpoints", "cache_key", "engine"] | None = None
     only_api: Api | None = None  # the model answers on just this one of its provider's APIs
 
@@ -26,6 +27,7 @@ class Quirks(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_temperature: float | None = None
     temperature_or_top_p: bool = False  # it refuses the two together
     max_stops: int | None = None
+    blank_stops: bool = True  # it takes a stop sequence that is only white space
 
     # Messages and tools
     developer_role: bool | None = None  # whether it knows that role; None: unknown

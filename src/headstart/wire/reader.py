@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from headstart.core.events import Batch, Citation, Reasoning, Refusal, Text, ToolArguments, ToolCall
+from headstart.core.events import Aside, Batch, Citation, Reasoning, Refusal, Text, ToolArguments, ToolCall
 from headstart.wire.documents import count, string
 from headstart.wire.quirks import Quirks
 
@@ -56,3 +56,5 @@ class Reader(ABC):
         if url := string(source, "url"):
             start, end = offset + count(source, "start_index"), offset + count(source, "end_index")
             batch.events.append(Citation(url, string(source, "title"), start, end))
+        else:
+            batch.events.append(Aside("citations"))

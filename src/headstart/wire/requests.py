@@ -16,6 +16,7 @@ from headstart.wire.chat import decode as chat_decode
 from headstart.wire.chat import encode as chat_encode
 from headstart.wire.conversation import Conversation
 from headstart.wire.draft import Draft
+from headstart.wire.dropped import listed
 from headstart.wire.headers import upstream_headers
 from headstart.wire.messages import adjust as messages_adjust
 from headstart.wire.messages import decode as messages_decode
@@ -40,13 +41,12 @@ _ADJUST = {
     "responses": responses_adjust.adjust,
     "messages": messages_adjust.adjust,
 }
-_UNWRAP = {
-    "chat": chat_adjust.drop_wrapped_reasoning,
-    "responses": responses_adjust.drop_wrapped_reasoning,
-    "messages": messages_adjust.drop_wrapped_reasoning,
+_DROP_FOREIGN = {
+    "chat": chat_adjust.drop_foreign,
+    "responses": responses_adjust.drop_foreign,
+    "messages": messages_adjust.drop_foreign,
 }
 _LEAST_ROOM = 1024  # for output; the prompt's size is too rough a figure to lower a limit below this
-_MOST_LISTED, _LONGEST_LISTED = 50, 100  # the names are the client's, and go into the record
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -69,7 +69,7 @@ def encode(
     """`verbatim`: the client named this very target, so in its own API the provider alone is the judge."""
     if verbatim and target_api == request.api:
         draft = Draft(dict(request.body), quirks, settings)
-        _UNWRAP[target_api](draft)  # what the gateway itself put in an earlier answer
+        _DROP_FOREIGN[target_api](draft)  # what the gateway itself put in an earlier answer
     else:
         draft = fit(request, target_api, quirks, settings)
     body = {"model": model, **draft.body} if draft.translated_from else _with_own_bytes(request, draft.body)
@@ -80,7 +80,7 @@ def encode(
         options = draft.body.get("stream_options") or {}
         if isinstance(options, dict) and not options.get("include_usage"):
             body["stream_options"] = {**options, "include_usage": True}
-    dropped = [name[:_LONGEST_LISTED] for name in dict.fromkeys(draft.dropped)][:_MOST_LISTED]
+    dropped = listed(draft.dropped) if draft.dropped else []
     return Outgoing(msgspec.json.encode(body), upstream_headers(request, target_api), dropped)
 
 
@@ -105,8 +105,9 @@ def _fit(request: Request, api: Api, quirks: Quirks, settings: ModelConfig) -> D
         draft = Draft(dict(request.body), quirks, settings)
     else:
         conversation = conversation_of(request)
-        dropped, missed = [*conversation.dropped, *conversation.missed], list(conversation.missed)
-        draft = Draft({}, quirks, settings, request.api, dropped, missed)
+        hosted, missed = list(conversation.hosted), list(conversation.missed)
+        dropped = [*conversation.dropped, *hosted, *missed]
+        draft = Draft({}, quirks, settings, request.api, dropped, hosted, missed)
         _ENCODE[api](conversation, draft)
     ceiling = settings.max_output
     if settings.window:

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias, assert_never
 
 from headstart.core.errors import Unsupported
 from headstart.core.events import (
+    Aside,
     Batch,
     Citation,
     Event,
@@ -22,6 +23,7 @@ from headstart.core.events import (
 )
 from headstart.core.notes.engine import EngineTimings
 from headstart.core.request import Request
+from headstart.wire.dropped import list_dropped
 from headstart.wire.freeform import Unwrapper
 from headstart.wire.ordering import CallOrder
 from headstart.wire.tools import Origin, tool_origins
@@ -117,6 +119,8 @@ class Writer(ABC):
                 self.stop = event
             case NativeOnly():
                 raise self.cannot_express(event.feature)
+            case Aside():
+                list_dropped(self.request, f"answer.{event.feature}")
             case EngineTimings():
                 pass
             case _:

@@ -34,11 +34,11 @@ def adjust(draft: Draft, ceiling: int | None) -> None:
     if "tool_choice" in body or "reasoning_effort" in body:
         _fit_choice_and_effort(draft)
     if isinstance(body.get("messages"), list):
-        drop_wrapped_reasoning(draft)
+        drop_foreign(draft)
         _fit_messages(draft)
 
 
-def drop_wrapped_reasoning(draft: Draft) -> None:
+def drop_foreign(draft: Draft) -> None:
     def cleaned(message: JsonObject) -> JsonObject:
         if not any(unwrap(detail.get("data")) for detail in objects(message, "reasoning_details")):
             return message

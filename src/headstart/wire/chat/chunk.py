@@ -34,6 +34,7 @@ class Delta(Struct, gc=False):
     extra_content: Any = None
     audio: Any = None
     images: Any = None
+    executed_tools: Any = None  # the steps of Groq's own tools
 
 
 class Choice(Struct, gc=False):
@@ -42,6 +43,7 @@ class Choice(Struct, gc=False):
     message: Delta | None = None
     finish_reason: str | None = None
     stop_reason: Any = None  # vLLM names the stop sequence here
+    matched_stop: Any = None  # and SGLang here
     error: Any = None
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from headstart.core.errors import BrokenAnswer
-from headstart.core.events import Batch, NativeOnly, Signature, Start, Stop, StopReason
+from headstart.core.events import Aside, Batch, NativeOnly, Signature, Start, Stop, StopReason
 from headstart.core.types import JsonObject
 from headstart.wire import documents
 from headstart.wire.chat import figures
@@ -31,6 +31,9 @@ _STOP_REASONS: dict[str, StopReason] = {
     "max_tokens": "length",
     "model_length": "length",
     "content_filter": "content_filter",
+    "refusal": "content_filter",
+    "safety": "content_filter",
+    "recitation": "content_filter",
 }
 _FAILURES = frozenset({"error", "abort", "insufficient_system_resource"})
 
@@ -86,7 +89,7 @@ class ChatReader(Reader):
             if choice.delta is not None:
                 self._delta(choice.delta, batch)
             if choice.finish_reason:
-                self._finish(choice.finish_reason, choice.stop_reason, batch)
+                self._finish(choice.finish_reason, choice.stop_reason or choice.matched_stop, batch)
         if chunk.usage or chunk.x_groq:
             self._count(chunk.usage or documents.field(chunk.x_groq, "usage"), batch)
         if chunk.timings:
@@ -105,6 +108,8 @@ class ChatReader(Reader):
                 delta.extra_content = None
         if delta.refusal or delta.annotations or delta.function_call or delta.audio or delta.images:
             self._rarities(delta, batch)
+        if delta.executed_tools:
+            batch.events.append(Aside("executed_tools"))
 
     def _thoughts(self, delta: Delta, batch: Batch) -> None:
         details = delta.reasoning_details or []
@@ -158,8 +163,11 @@ class ChatReader(Reader):
             batch.token = batch.visible = True
 
     def _finish(self, written: str, sequence: Any, batch: Batch) -> None:
-        reason = _STOP_REASONS.get(written.lower())
-        if self._stopped or reason is None:
+        if self._stopped:
+            return
+        reason = _STOP_REASONS.get(written.partition(":")[0].lower())  # a cause may follow a colon
+        if reason is None:
+            batch.events.append(Aside(f"finish_reason {written}"))
             return
         self._stopped = True
         if reason == "stop" and self.calls:  # Gemini and Ollama finish tool calls so

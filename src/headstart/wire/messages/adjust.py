@@ -21,7 +21,8 @@ def adjust(draft: Draft, ceiling: int | None) -> None:
     if ceiling:
         adjusting.lower(draft, "max_tokens", ceiling)
     if blocks := adjusting.nested(draft, "content"):
-        _fit_history(draft, blocks)
+        _drop_foreign(draft, blocks)
+        _mend_ids(draft, blocks)
     if not draft.quirks.prefill and _prefills(draft):
         raise Unsupported("it takes no assistant prefill: end the messages with the user's")
     if "thinking" in body:
@@ -32,21 +33,21 @@ def adjust(draft: Draft, ceiling: int | None) -> None:
             draft.set_within("output_config", "effort", fitted)
 
 
-def drop_wrapped_reasoning(draft: Draft) -> None:
-    if any(
-        unwrap(block["signature"]) for block in adjusting.nested(draft, "content") if "signature" in block
-    ):
-        draft.dropped.append(FOREIGN_REASONING)
-        _revise_blocks(draft, lambda block: None if unwrap(block.get("signature")) else block)
+def drop_foreign(draft: Draft) -> None:
+    """What earlier answers were given in translation: thinking that is wrapped or unsigned, and citations."""
+    _drop_foreign(draft, adjusting.nested(draft, "content"))
 
 
-def _fit_history(draft: Draft, blocks: list[JsonObject]) -> None:
+def _drop_foreign(draft: Draft, blocks: list[JsonObject]) -> None:
     if any(_is_foreign(block) for block in blocks if block.get("type") == "thinking"):
         draft.dropped.append(FOREIGN_REASONING)
         _revise_blocks(draft, lambda block: None if _is_foreign(block) else block)
     if any(_cites_elsewhere(block) for block in blocks if "citations" in block):
         draft.dropped.append("citations of another provider")
         _revise_blocks(draft, lambda block: block | {"citations": None} if _cites_elsewhere(block) else block)
+
+
+def _mend_ids(draft: Draft, blocks: list[JsonObject]) -> None:
     if not are_acceptable([block.get("id") for block in blocks if block.get("type") == "tool_use"], "plain"):
         ids = IdMender("plain")
         _revise_blocks(draft, lambda block: _with_id(block, ids))

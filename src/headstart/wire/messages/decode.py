@@ -109,7 +109,7 @@ def _said(block: Node, conversation: Conversation) -> Iterator[Part]:
             yield ToolUse(block.need("id", str), name, arguments, cache=block.get("cache_control", dict))
         case _ if kind.endswith(("_tool_use", "_tool_result")):
             # The provider's own work in earlier turns. What came of it is in the text that follows.
-            conversation.missed.append(f"messages.{kind}")
+            conversation.hosted.append(f"messages.{kind}")
         case _:
             yield from _content(block, conversation)
 

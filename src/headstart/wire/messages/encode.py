@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from headstart.core.errors import BadRequest, Unsupported
 from headstart.core.types import JsonObject
-from headstart.wire import encoding
+from headstart.wire import adjusting, encoding
 from headstart.wire.conversation import (
     Conversation,
     Document,
@@ -33,18 +33,18 @@ def encode(conversation: Conversation, draft: Draft) -> None:
     system, messages = _system(conversation, draft), _messages(conversation.messages, draft)
     if not messages:  # the API needs one
         system, messages = [], [{"role": "user", "content": system}]
-    temperature = conversation.temperature
     effort = None if conversation.effort == "none" else conversation.effort
     usual_limit = draft.settings.max_output or DEFAULT_MAX_TOKENS + (budget_of(effort) if effort else 0)
     draft.offer(
         system=system or None,
         messages=messages,
         max_tokens=conversation.max_tokens or usual_limit,
-        temperature=None if temperature is None else min(temperature, 1),
+        temperature=conversation.temperature,
         top_p=conversation.top_p,
         stop_sequences=_stop_sequences(conversation, draft) or None,
         metadata=present(user_id=encoding.user_id(conversation)) or None,
     )
+    adjusting.lower(draft, "temperature", 1)
     if conversation.tools:
         draft.offer(tools=[*map(_tool, conversation.tools)], tool_choice=_tool_choice(conversation))
     if conversation.format and (schema := conversation.format.schema) is not None:
@@ -89,8 +89,8 @@ def _messages(messages: list[Message], draft: Draft) -> list[JsonObject]:
 
 
 def _stop_sequences(conversation: Conversation, draft: Draft) -> list[str]:
-    if any(sequence.isspace() for sequence in conversation.stop):
-        raise Unsupported("the Messages API takes no `stop` sequence that is only white space")
+    if not draft.quirks.blank_stops and any(sequence.isspace() for sequence in conversation.stop):
+        raise Unsupported("it takes no `stop` sequence that is only white space")
     return [sequence for sequence in conversation.stop if sequence]
 
 

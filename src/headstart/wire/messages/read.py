@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from headstart.core.errors import BrokenAnswer
-from headstart.core.events import Batch, Citation, Signature, Start, Stop, StopReason, Usage
+from headstart.core.events import Aside, Batch, Citation, Signature, Start, Stop, StopReason, Usage
 from headstart.core.types import JsonObject
 from headstart.wire import documents
 from headstart.wire.documents import count, objects, string
@@ -124,7 +124,8 @@ class MessagesReader(Reader):
             case "tool_use":
                 call_id = string(opening, "id") or new_id("toolu_")
                 block.call = self.tool_call(call_id, string(opening, "name"), batch)
-            case _:  # the work of a tool that the provider runs itself
+            case kind:  # the work of a tool that the provider runs itself
+                batch.events.append(Aside(kind))
                 batch.token = batch.visible = True
 
     def _delta(self, index: int, delta: _Delta, batch: Batch) -> None:
@@ -155,6 +156,8 @@ class MessagesReader(Reader):
         for source in block.citations:
             if url := string(source, "url"):
                 batch.events.append(Citation(url, string(source, "title"), block.start, self.characters))
+            else:
+                batch.events.append(Aside("citations"))
 
     def _stop(self, written: Any, sequence: Any, batch: Batch) -> None:
         if reason := _STOP_REASONS.get(str(written)):

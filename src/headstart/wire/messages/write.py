@@ -97,9 +97,8 @@ class MessagesWriter(Writer):
         }
         if self._refusal:
             ending["stop_details"] = {"type": "refusal", "explanation": self._refusal}
-        return event("message_delta", delta=ending, usage=_usage(self.usage or Usage())) + event(
-            "message_stop"
-        )
+        usage = _usage(self.usage or Usage())
+        return event("message_delta", delta=ending, usage=usage) + event("message_stop")
 
 
 def _usage(usage: Usage) -> JsonObject:

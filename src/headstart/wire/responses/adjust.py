@@ -22,13 +22,13 @@ def adjust(draft: Draft, ceiling: int | None) -> None:
     if "reasoning" in body:
         _fit_reasoning(draft)
     if isinstance(body.get("input"), list):
-        drop_wrapped_reasoning(draft)
+        drop_foreign(draft)
         if draft.translated_from:
             ids = IdMender("short")
             adjusting.revise(draft, "input", lambda item: _with_id(item, ids))
 
 
-def drop_wrapped_reasoning(draft: Draft) -> None:
+def drop_foreign(draft: Draft) -> None:
     """Also the ids that we gave to translated items: the provider would look them up, and not find them."""
 
     def cleaned(item: JsonObject) -> JsonObject | None:

@@ -67,7 +67,7 @@ def _read_item(item: Node, conversation: Conversation) -> None:
         case "additional_tools":  # read with the other tools
             item.children("tools")
         case _ if kind in _HOSTED_ITEMS:
-            conversation.missed.append(f"input.{kind}")
+            conversation.hosted.append(f"input.{kind}")
         case _:
             raise item.untranslatable(f"the `{kind}` item")
 

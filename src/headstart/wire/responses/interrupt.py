@@ -9,17 +9,20 @@ from headstart.wire.responses.frames import Frames
 
 def failure(error: JsonObject, opening: bytes, latest: bytes) -> bytes:
     """Both events, as OpenAI sends: the SDK raises only on the first, and Codex reads only the second."""
-    frames = Frames(_last_number(latest) + 1)
-    said = {"code": error["code"], "message": error["message"]}
+    said = {key: error[key] for key in ("code", "message", "param")}
+    first = Frames(_last_number(latest) + 1).event("error", **said, error=error)
+    return first + failed(error, opening, first)
+
+
+def failed(error: JsonObject, opening: bytes, latest: bytes) -> bytes:
     begun = (
         frame["response"]
         for frame in documents.of_stream(opening)
         if documents.string(frame, "response", "id")
     )
     response = next(begun, {"id": new_id("resp_"), "object": "response", "output": []})
-    return frames.event("error", **said, param=error["param"], error=error) + frames.event(
-        "response.failed", response=response | {"status": "failed", "error": said}
-    )
+    ending = {"status": "failed", "error": {"code": error["code"], "message": error["message"]}}
+    return Frames(_last_number(latest) + 1).event("response.failed", response=response | ending)
 
 
 def keepalive(latest: bytes) -> bytes:

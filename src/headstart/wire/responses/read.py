@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from headstart.core.errors import BrokenAnswer
-from headstart.core.events import Batch, NativeOnly, Signature, Start, Stop, Usage
+from headstart.core.events import Aside, Batch, NativeOnly, Signature, Start, Stop, Usage
 from headstart.wire import documents
 from headstart.wire.documents import count, objects, string
 from headstart.wire.errors import late_error
@@ -116,6 +116,8 @@ class ResponsesReader(Reader):
             batch.token = batch.visible = True
             if kind in _NATIVE_ONLY or string(document, "execution") == "client":
                 batch.events.append(NativeOnly(f"a `{kind}` item"))
+            else:
+                batch.events.append(Aside(kind))
         return item
 
     def _close(self, item: _Item, document: Any, batch: Batch) -> None:
