@@ -93,20 +93,27 @@ class Caches:
         began, key = request.call.clock(), self.keys.of(request, request.caller)
         # Asked again after each wait, in which an identical call may have set off or landed.
         at_hand = functools.partial(self._at_hand, request, key, shelf, allowed)
-        if allowed.max_age:
-            if source := at_hand() or await self._computed_ahead(request, allowed):
-                return source
-            await shelf.reread(key)
-            if source := at_hand():
-                return source
+        if allowed.max_age and (source := at_hand() or await self._computed_ahead(request, allowed)):
+            return source
         request.call.record.caching = CacheNote(entry=key if allowed.store else None)
-        probe = self.similar.probe(request) if self.similar else None
-        if self.similar and probe and allowed.max_age:
-            if entry := allowed.accept(await self.similar.answer(probe, request, began)):
-                return self._replay(request, entry, "similar")
-            if source := at_hand():
+        probe = self.similar.probe(request) if self.similar else None  # it runs while the store is read
+        if allowed.max_age:
+            await shelf.reread(key)
+            if source := at_hand() or await self._alike(request, probe, allowed, began) or at_hand():
+                if probe:
+                    probe.lookup.cancel()
                 return source
         return self._set_off(request, key, shelf, probe) if allowed.store else self._inner(request)
+
+    async def _alike(
+        self, request: Request, probe: "Probe | None", allowed: Directives, began: float
+    ) -> Source | None:
+        entry = (
+            allowed.accept(await self.similar.answer(probe, request, began))
+            if self.similar and probe
+            else None
+        )
+        return self._replay(request, entry, "similar") if entry else None
 
     async def _computed_ahead(self, request: Request, allowed: Directives) -> Source | None:
         entry = allowed.accept(await self._precomputed.find(request)) if self._precomputed else None

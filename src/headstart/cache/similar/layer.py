@@ -32,6 +32,7 @@ MAX_QUESTION = 1000  # characters; the embedding model would not read all of a l
 RELATED = 0.5  # a question further than this from every other is new, whatever its margin
 MAX_PENDING = 1024  # lookups and comparisons; past that, calls go by unseen
 _MAX_WAITING = 128  # lookups; older ones are dropped
+_SEARCHED_IN_PLACE = 8192  # questions: about half a millisecond, which is less than a thread would add
 _KNOWN_SCOPES = 4096
 _SAVE_SECONDS = 10
 _RETRY_SECONDS = 60
@@ -138,7 +139,11 @@ class SimilarCache:
             vector = (await self._services.embedder.embed([question]))[0]
         lessons = self._memory.lessons(scope)
         since = max(self._shelf.oldest, lessons.since if lessons else 0.0)
-        match = await asyncio.to_thread(self._memory.index.match, vector, scope, since)
+        index = self._memory.index
+        if len(index) <= _SEARCHED_IN_PLACE:
+            match = index.match(vector, scope, since)
+        else:
+            match = await asyncio.to_thread(index.match, vector, scope, since)
         return Found(vector, match, match is not None and _servable(question, match))
 
     async def _learn(self, probe: Probe, fresh: Entry) -> None:
