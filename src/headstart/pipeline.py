@@ -71,7 +71,7 @@ def build_route(name: str, route: Route, parts: Parts) -> Handler:
     if route.easy:
         from headstart.routing.easy import EasyOrHard
 
-        handler = EasyOrHard(over(route.easy.targets), handler, name, route.easy, services)
+        handler = EasyOrHard(over(route.easy.targets), handler, name, route, services)
     if route.cache or route.precompute:
         from headstart.cache.layers import cached
 
@@ -79,9 +79,8 @@ def build_route(name: str, route: Route, parts: Parts) -> Handler:
     if route.prewarm and watch:
         from headstart.cache.prewarm import keep_warm
 
-        keep_warm(
-            name, route, [parts.target(target) for target in route.targets], parts.config, services, watch
-        )
+        targets = dict.fromkeys([*route.targets, *(route.easy.targets if route.easy else ())])
+        keep_warm(name, route, list(map(parts.target, targets)), parts.config, services, watch)
     return handler
 
 

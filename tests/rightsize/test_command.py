@@ -82,6 +82,10 @@ async def test_a_running_gateway_takes_up_the_router_and_a_new_one_starts_with_i
     gw = await gateway(provider.toml() + ROUTE + EASY)
     assert [await target(gw, prompt) for prompt in unseen] == ["sim/small", "sim/large"] * 5
     assert (await gw.calls())[0]["easy"]["trained"]
+    await gw.stop()
+    gw = await gateway(provider.toml() + ROUTE.replace("sim/large", "sim/other") + EASY)
+    assert await target(gw, unseen[1]) == "sim/small"
+    assert "the targets have changed" in (await gw.calls())[0]["easy"]["reason"]
 
 
 async def test_with_redis_the_router_reaches_other_machines(run, redis_server, gateway, tmp_path):

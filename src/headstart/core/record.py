@@ -57,6 +57,7 @@ class PromptSizes(Struct, gc=False):
     history: int = 0
     tool_results: int = 0
     question: int = 0
+    turns: int = 0  # a count: the messages in `history` and `tool_results`
 
     @property
     def total(self) -> int:

@@ -24,13 +24,18 @@ class Recorder:
 
     def finish(self, request: Request) -> None:
         self.in_flight -= 1
+        try:
+            self._describe(request)
+        finally:
+            self._keep(request.call.record)
+
+    def _describe(self, request: Request) -> None:
         record, prompt = request.call.record, outline(request)
         hashes = fingerprint(request, self._salt)
         record.request_hash, record.prompt_hash = hashes.request_hash, hashes.prompt_hash
         record.prefix_hashes, record.sizes = hashes.prefix_hashes, prompt.sizes
         if self.store_text:
             record.prompt_text = "\n\n".join(f"{turn.role}: {turn.text}{turn.other}" for turn in prompt.turns)
-        self._keep(record)
 
 
 class _Recording:

@@ -8,7 +8,7 @@ from headstart.config.schema import Route
 from headstart.core.errors import UnknownModel, UserError
 from headstart.core.handler import Handler
 from headstart.pipeline import Parts, build_route
-from headstart.providers.registry import Registry
+from headstart.providers.registry import Registry, check_name
 from headstart.providers.target import Target
 
 MAX_REMEMBERED = 1024  # clients may name any model of a provider
@@ -48,6 +48,7 @@ class Routes:
         """The route that a model's name stands for: a named one, or else the one target."""
         if model in self._named:
             return model
+        check_name(model)
         exact = [name for name, route in self._named.items() if model in route.aliases]
         wild = [
             name for name, route in self._named.items() if any(fnmatchcase(model, a) for a in route.aliases)

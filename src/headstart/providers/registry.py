@@ -39,8 +39,7 @@ class Registry:
 
     def target(self, name: str) -> Target:
         """`provider/model`, a bare name that one of the providers owns, or `local`."""
-        if len(name) > MAX_NAME_LENGTH or not name.isprintable():
-            raise UnknownModel(f"a model's name is printable text of at most {MAX_NAME_LENGTH} characters")
+        check_name(name)
         provider, model = self._owner(name)
         entry, written = self._catalogue[provider.kind], self._written[provider.name]
         layers = [
@@ -119,6 +118,11 @@ class Registry:
             key_header="x-api-key" if not kind and apis == ("messages",) else entry.key_header,
             region=written.region,
         )
+
+
+def check_name(model: str) -> None:
+    if len(model) > MAX_NAME_LENGTH or not model.isprintable():
+        raise UnknownModel(f"a model's name is printable text of at most {MAX_NAME_LENGTH} characters")
 
 
 def _key(name: str, written: ProviderConfig, entry: Entry, environ: Mapping[str, str]) -> str | None:

@@ -14,15 +14,18 @@ from headstart.server.admin import add_admin_routes
 from headstart.server.batch_routes import add_batch_routes
 from headstart.server.calls import PATHS, CallEndpoints
 from headstart.server.guard import CALLER, allow_origin, guard, is_loopback
+from headstart.server.in_flight import InFlight
 from headstart.server.purge import add_purge_routes
 from headstart.server.side_calls import add_side_routes
 
 BACKLOG = 2048
+LAST_WRITE_SECONDS = 1
 
 
 def create_app(gateway: Gateway, on_loopback: bool) -> web.Application:
-    app = web.Application(middlewares=[guard(gateway, on_loopback)])
-    endpoints = CallEndpoints(gateway)
+    in_flight = InFlight()
+    app = web.Application(middlewares=[guard(gateway, in_flight, on_loopback)])
+    endpoints = CallEndpoints(gateway, in_flight)
     for api, path in PATHS.items():
         app.router.add_post(path, functools.partial(endpoints.serve, api))
 
@@ -52,6 +55,7 @@ def create_app(gateway: Gateway, on_loopback: bool) -> web.Application:
     app.router.add_get("/v1/models", models)
     app.router.add_get("/v1/models/{name:.+}", model)
     app.router.add_get("/health", health)
+    app.on_shutdown.append(lambda _: in_flight.drain(gateway.config.server.drain))
     app.on_response_prepare.append(before_headers)
     add_side_routes(app, gateway)
     add_batch_routes(app, gateway)
@@ -64,9 +68,9 @@ def create_app(gateway: Gateway, on_loopback: bool) -> web.Application:
 async def listening(gateway: Gateway, listener: socket) -> AsyncIterator[None]:
     """Serve on a bound socket. Leaving stops accepting, and lets the calls in flight finish."""
     app = create_app(gateway, is_loopback(listener.getsockname()[0]))
-    # aiohttp waits its timeout twice: for a handler to end, and again before cancelling it.
-    drain = gateway.config.server.drain / 2
-    runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=drain)
+    runner = web.AppRunner(
+        app, handler_cancellation=True, access_log=None, shutdown_timeout=LAST_WRITE_SECONDS
+    )
     await runner.setup()
     try:
         await web.SockSite(runner, listener, backlog=BACKLOG).start()

@@ -1,14 +1,11 @@
 """Reading a client's JSON, within stated limits."""
 
-from typing import Any
-
 import msgspec
 from aiohttp import web
 
 from headstart.core.errors import BadRequest, TooLarge
 from headstart.core.types import JsonObject
-
-MAX_DEPTH = 128
+from headstart.wire.nesting import TOO_DEEP, too_deep
 
 
 async def read_json(request: web.Request, limit: int) -> tuple[JsonObject, bytes]:
@@ -19,11 +16,11 @@ async def read_json(request: web.Request, limit: int) -> tuple[JsonObject, bytes
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadRequest(f"the body is not valid JSON: {error}") from None
     except RecursionError:
-        raise _too_deep() from None
+        raise BadRequest(TOO_DEEP) from None
     if not isinstance(body, dict):
         raise BadRequest("the body must be a JSON object")
-    if _deeper_than(body, MAX_DEPTH):
-        raise _too_deep()
+    if too_deep(body):
+        raise BadRequest(TOO_DEEP)
     return body, raw
 
 
@@ -47,21 +44,3 @@ async def _read(request: web.Request, limit: int) -> bytes:
                 raise BadRequest("the body could not be read: check its content-encoding") from error
             size += len(pieces[-1])
     raise TooLarge(f"the body is over the limit of {limit / (1 << 20):g} MB (server.max_body)")
-
-
-def _deeper_than(document: JsonObject, depth: int) -> bool:
-    level: list[Any] = [document]
-    for _ in range(depth):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
-            return False
-    return True
-
-
-def _too_deep() -> BadRequest:
-    return BadRequest(f"the body is nested too deeply: the limit is {MAX_DEPTH} levels")

@@ -1,17 +1,19 @@
 """The three chat endpoints: parse, run the pipeline, write the answer."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from aiohttp import web
 
-from headstart.core.errors import BadRequest, CallError, RateLimited
+from headstart.core.errors import BadRequest, CallError
 from headstart.core.request import Request
 from headstart.core.types import Api, Header, JsonObject
 from headstart.gateway import Gateway
 from headstart.server.body import model_of, read_json
 from headstart.server.guard import CALLER
+from headstart.server.in_flight import InFlight
 from headstart.server.replies import call_headers, error_response
 from headstart.wire.answers import StreamWriter, whole_answer
 
@@ -36,39 +38,30 @@ _STREAM_HEADERS = [
 
 
 class CallEndpoints:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    def __init__(self, gateway: Gateway, in_flight: InFlight) -> None:
+        self._gateway, self._in_flight = gateway, in_flight
         self._streams: set[_Stream] = set()
-        self._admitted = 0
         gateway.tasks.every(TEND_EVERY_SECONDS, self._tend_streams)
 
     async def serve(self, api: Api, http: web.Request) -> web.StreamResponse:
         gateway = self._gateway
-        arrived, settings = gateway.clock(), gateway.config.server
-        if self._admitted >= settings.max_calls:
-            raise RateLimited(
-                f"{settings.max_calls} calls are already in flight (server.max_calls)", retry_after=1
-            )
-        self._admitted += 1
+        arrived = gateway.clock()
+        body, raw = await read_json(http, gateway.config.server.max_body)
+        _check_shape(api, body)
+        request = gateway.pipeline.request(
+            api,
+            body,
+            purpose="",
+            caller=http[CALLER],
+            headers=http.headers,
+            background=False,
+            arrived=arrived,
+        )
+        request.raw = raw
         try:
-            body, raw = await read_json(http, settings.max_body)
-            _check_shape(api, body)
-            request = gateway.pipeline.request(
-                api,
-                body,
-                purpose="",
-                caller=http[CALLER],
-                headers=http.headers,
-                background=False,
-                arrived=arrived,
-            )
-            request.raw = raw
-            try:
-                return await (self._stream(http, request) if request.stream else self._whole(request))
-            except CallError as error:
-                return error_response(api, error, request.call)
-        finally:
-            self._admitted -= 1
+            return await (self._stream(http, request) if request.stream else self._whole(request))
+        except CallError as error:
+            return error_response(api, error, request.call)
 
     async def _whole(self, request: Request) -> web.Response:
         async with self._gateway.pipeline(request) as answer:
@@ -86,6 +79,10 @@ class CallEndpoints:
                     await stream.write(stream.writer.write(batch), batch.headers, batch.final)
         except ConnectionError:
             log.debug("the client of %s left", request.call.record.id)
+        except asyncio.CancelledError:
+            if stream.response is None or self._in_flight.cut_short is None:
+                raise
+            await stream.fail(self._in_flight.cut_short)
         except Exception as error:
             if stream.response is None:
                 raise

@@ -11,14 +11,16 @@ from aiohttp.typedefs import Handler, Middleware
 from headstart.config.server import ServerConfig
 from headstart.core.errors import CallError, Forbidden, NotFound, Unauthorized
 from headstart.gateway import Gateway
+from headstart.server.in_flight import InFlight
 from headstart.server.replies import client_api, error_response
 
 log = logging.getLogger(__name__)
 
 CALLER = web.RequestKey("caller", str)  # the name of the gateway key; "" while there are no keys
+_ASK_FOR_A_KEY = 'Basic realm="Headstart: any name, and a key as the password"'
 
 
-def guard(gateway: Gateway, on_loopback: bool) -> Middleware:
+def guard(gateway: Gateway, in_flight: InFlight, on_loopback: bool) -> Middleware:
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
@@ -26,9 +28,14 @@ def guard(gateway: Gateway, on_loopback: bool) -> Middleware:
             if request.method == "OPTIONS" and "origin" in request.headers:
                 return _preflight(request)
             request[CALLER] = _caller(request, gateway, on_loopback)
+            if request.method == "POST":
+                return await in_flight.serve(handler, request, gateway.config.server.max_calls)
             return await handler(request)
         except CallError as error:
-            return error_response(client_api(request), error)
+            response = error_response(client_api(request), error)
+            if isinstance(error, Unauthorized) and not request.path.startswith("/v1/"):
+                response.headers["www-authenticate"] = _ASK_FOR_A_KEY
+            return response
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
             missing = NotFound(f"{request.method} {request.path} is not served here")
             missing.status = error.status
@@ -62,11 +69,8 @@ def _check_host_and_origin(request: web.Request, settings: ServerConfig, on_loop
     # A page can point its own name at 127.0.0.1. Beyond loopback, keys are what keeps it out.
     authority = request.headers.get("host", "localhost").lower()
     host = authority[1:].partition("]")[0] if authority.startswith("[") else authority.partition(":")[0]
-    if (
-        (on_loopback or settings.allowed_hosts)
-        and not is_loopback(host)
-        and host not in settings.allowed_hosts
-    ):
+    checked = on_loopback or (settings.allowed_hosts and request.path != "/health")  # probes use an address
+    if checked and not is_loopback(host) and host not in settings.allowed_hosts:
         raise Forbidden(f"the host {host!r} is not allowed; add it to server.allowed_hosts")
     origin = request.headers.get("origin")
     if (

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from headstart.core.errors import CallError, OverSpent, Refused, Unauthorized
+from headstart.core.errors import CallError, OverSpent, Refused
 from headstart.core.request import Call
 from headstart.core.types import Api, Header
 from headstart.gateway.recording import phases
@@ -42,6 +42,4 @@ def error_response(api: Api, error: CallError, call: Call | None = None) -> web.
         response.headers.setdefault("retry-after", str(math.ceil(error.retry_after)))
     if isinstance(error, OverSpent) or (call and len(call.record.attempts) > 1):
         response.headers["x-should-retry"] = "false"  # useless, or it would multiply our own attempts
-    if isinstance(error, Unauthorized):
-        response.headers["www-authenticate"] = 'Basic realm="Headstart: any name, and a key as the password"'
     return response

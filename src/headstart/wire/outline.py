@@ -69,8 +69,10 @@ class Outline(Struct):
                 sizes.system += turn.size
             elif turn.role == "tool":
                 sizes.tool_results += turn.size
+                sizes.turns += 1
             else:
                 sizes.history += turn.size
+                sizes.turns += 1
         return sizes
 
 

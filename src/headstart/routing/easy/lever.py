@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from headstart.config.easy import Easy
 from headstart.config.schema import Route
 from headstart.core.errors import CallError
 from headstart.core.events import Batch
@@ -19,11 +18,7 @@ _MAX_HELD_BYTES = 1 << 20  # a longer opening is relayed, so that it cannot fill
 
 
 class EasyOrHard:
-    def __init__(
-        self, small: Handler, large: Handler, name: str, route: Route | Easy, services: Services
-    ) -> None:
-        if isinstance(route, Easy):
-            route = Route(targets=(), easy=route)
+    def __init__(self, small: Handler, large: Handler, name: str, route: Route, services: Services) -> None:
         assert route.easy
         self._small, self._large = small, large
         self._policy = Policy(name, route.targets, route.easy, services)

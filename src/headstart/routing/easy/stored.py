@@ -30,7 +30,7 @@ class TrainedRouter(Struct, kw_only=True):
 
     def check_targets(self, small: Collection[str], large: Collection[str]) -> None:
         """Raises `ValueError` unless it was trained for just these."""
-        if set(small) != set(self.small) or (large and set(large) != set(self.large)):
+        if set(small) != set(self.small) or set(large) != set(self.large):
             trained_for = f"{', '.join(self.small)} against {', '.join(self.large)}"
             raise ValueError(f"the targets have changed since it was trained for {trained_for}")
 
