@@ -32,6 +32,7 @@ def add_admin_routes(app: web.Application, gateway: "Gateway") -> None:
         return web.Response(body=await gateway.watch.scrape(), headers={"content-type": kind})
 
     api = AdminApi(gateway)
+    app.on_cleanup.append(api.close)
     app.router.add_get("/", page)
     app.router.add_get("/dashboard/{name:.+}", page)
     app.router.add_get("/metrics", metrics)

@@ -1,8 +1,7 @@
 """The JSON under `/api/`."""
 
 import asyncio
-import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -13,9 +12,10 @@ from aiohttp import web
 
 from headstart.config.values import Duration
 from headstart.core.errors import BadRequest, CallError, NotFound
+from headstart.insight.analyst import Analyst, Question
 from headstart.ledger.database import DatabaseUnavailable
 from headstart.ledger.ledger import BATCH_PAUSE
-from headstart.ledger.rollup import DAY, MINUTE
+from headstart.ledger.rollup import DAY, HOUR, MINUTE
 
 if TYPE_CHECKING:
     from headstart.gateway import Gateway
@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 CALLS_AT_ONCE = 500  # a longer list is streamed, so that it takes no more memory
 MAX_WINDOW = 366 * DAY
+SHORT_WINDOW = HOUR  # an overview of so little takes some 20 ms, and is not worth a process
 FLUSH_WAIT, READ_WAIT = 10, 20  # seconds
 _HEADERS = {
     "content-type": "application/json",
@@ -41,6 +42,10 @@ class AdminApi:
         self._gateway = gateway
         # One thread of its own, so that neither many dashboards nor a hung database can take the loop's.
         self._thread = ThreadPoolExecutor(1, "admin")
+        self._analyst = Analyst()
+
+    async def close(self, _: web.Application) -> None:
+        self._analyst.dismiss()
 
     async def calls(self, request: web.Request) -> web.StreamResponse:
         left = _whole_number(request, "limit", default=100, within=range(1 << 63))
@@ -67,20 +72,21 @@ class AdminApi:
         return web.Response(body=msgspec.json.encode(call), headers=_HEADERS)
 
     async def overview(self, request: web.Request) -> web.Response:
-        gateway, window, route = self._gateway, _window(request), request.query.get("route")
+        ledger, window = self._gateway.ledger, _window(request)
         offset = _whole_number(request, "utc_offset", default=0, within=range(-DAY, DAY))
-
-        def work() -> bytes:
-            from headstart.insight.overview import overview
-
-            ledger, now = gateway.ledger, time.time()
-            view = overview(
-                ledger.history, gateway.config, now=now, window=window, route=route, utc_offset=offset
-            )
-            return msgspec.json.encode({**msgspec.structs.asdict(view), "trouble": ledger.trouble})
-
         await self._catch_up()
-        return web.Response(body=await self._read(work), headers=_HEADERS)
+        question = Question(
+            config=self._gateway.config,
+            window=window,
+            route=request.query.get("route"),
+            utc_offset=offset,
+            trouble=ledger.trouble,
+        )
+        if window <= SHORT_WINDOW:
+            body = await self._read(partial(question.answer, ledger.history))
+        else:
+            body = await _or_unavailable(self._analyst.answer(question))
+        return web.Response(body=body, headers=_HEADERS)
 
     async def _catch_up(self) -> None:
         """So that a call which has just ended is there to be read."""
@@ -91,13 +97,17 @@ class AdminApi:
                 await self._gateway.ledger.flush()
 
     async def _read(self, read: Callable[[], T]) -> T:
-        try:
-            async with asyncio.timeout(READ_WAIT):
-                return await asyncio.wrap_future(self._thread.submit(read))
-        except TimeoutError as error:
-            raise RecordsUnavailable("the database does not answer") from error
-        except DatabaseUnavailable as error:
-            raise RecordsUnavailable(f"the records cannot be read just now: {error}") from error
+        return await _or_unavailable(asyncio.wrap_future(self._thread.submit(read)))
+
+
+async def _or_unavailable(reading: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(READ_WAIT):
+            return await reading
+    except TimeoutError as error:
+        raise RecordsUnavailable("the database does not answer") from error
+    except DatabaseUnavailable as error:
+        raise RecordsUnavailable(f"the records cannot be read just now: {error}") from error
 
 
 def _whole_number(request: web.Request, name: str, *, default: int, within: range) -> int:
