@@ -52,7 +52,8 @@ class Subject(Struct):
 def against_budget(subject: Subject) -> Iterator[Finding]:
     for verdict in judge(subject.budget, subject.summary) if subject.budget else ():
         detail = f"{verdict.show(verdict.observed)} against {verdict.show(verdict.limit)}; "
-        detail += f"{verdict.misses:,} of {verdict.calls:,} calls missed"
+        missed = f"{verdict.misses:,} of {verdict.calls:,} calls missed"
+        detail += missed if verdict.calls else "no call could be measured"
         yield Finding(subject.result.label, verdict.objective, verdict.held, detail)
 
 

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import resource
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -19,11 +18,12 @@ from headstart.bench.contenders import for_benchmark, off_the_record, with_urls
 from headstart.bench.plan import Load, Stage
 from headstart.bench.results import Result, Results, to_json
 from headstart.bench.runner import Contender, Runner
+from headstart.cli.options import seconds
 from headstart.config.load import load_config
-from headstart.config.values import Duration
 from headstart.core.errors import UserError
 from headstart.gateway import Gateway
 from headstart.insight import units
+from headstart.server.sockets import allow_many_sockets
 
 _Flag = Annotated[bool, Parameter(negative="")]
 _DEFAULT_LOAD = Load()
@@ -68,7 +68,7 @@ def bench(
     json
         Print JSON, which `headstart check` reads.
     """
-    settings, stages, seconds = load_config(config), load.stages(), _seconds(timeout)
+    settings, stages, patience = load_config(config), load.stages(), seconds("--timeout", timeout)
     if not (contenders or settings.routes):
         raise UserError("name what to measure: a route, provider/model, MODEL@URL or local")
     if html and (html.is_dir() or not os.access(html.parent, os.W_OK)):
@@ -80,12 +80,12 @@ def bench(
     async def measure() -> Results:
         with nullcontext(settings) if seed_router else off_the_record(settings) as opened:
             async with Gateway.open(opened) as gateway:
-                runner = Runner(gateway, seconds, keep_caches)
+                runner = Runner(gateway, patience, keep_caches)
                 field = runner.field(models, common)
                 cost = await _state_cost(runner, field, stages, max_cost)
                 return Results(estimated_cost_usd=cost, results=await _run(runner, field, stages))
 
-    _allow_many_sockets()
+    allow_many_sockets()  # an overloaded server leaves thousands of calls open
     results = uvloop.run(measure())
     if json:
         print(to_json(results))
@@ -123,17 +123,3 @@ async def _run(runner: Runner, field: Sequence[Contender], stages: Sequence[Stag
     # Drawing holds up the calls being timed, so it is done seldom.
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=2) as progress:
         return await runner.run(field, stages, progress)
-
-
-def _seconds(timeout: str) -> float:
-    try:
-        return Duration.parse(timeout)
-    except ValueError as error:
-        raise UserError(f"--timeout: {error}") from error
-
-
-def _allow_many_sockets() -> None:
-    """An overloaded server leaves thousands of calls open, and our own limit must not fail them."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 10240 if hard == resource.RLIM_INFINITY else hard  # macOS refuses more
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,7 +1,6 @@
 """`headstart check`: a gate for CI."""
 
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -15,10 +14,10 @@ from headstart.bench.budgets import budget_from
 from headstart.bench.check import Finding, Subject, against_baseline, against_budget, failures
 from headstart.bench.check_prompts import against_token_budget
 from headstart.bench.results import Results, read_results, to_json
+from headstart.cli.options import start_of
 from headstart.config.budget import Budget
 from headstart.config.load import load_config
 from headstart.config.schema import Config
-from headstart.config.values import Duration
 from headstart.core.errors import UserError
 from headstart.ledger.history import open_history
 from headstart.ledger.rollup import grouped
@@ -107,12 +106,8 @@ def _benchmarked(file: Path, config: Config, budget: Budget | None) -> list[Subj
 
 
 def _recorded(since: str, config: Config, budget: Budget | None) -> list[Subject]:
-    try:
-        start = max(0.0, time.time() - Duration.parse(since))
-    except ValueError as error:
-        raise UserError(f"--since: {error}") from error
     with open_history(config) as history:
-        routes = grouped(history.rollups(since=start), lambda rollup: rollup.route)
+        routes = grouped(history.rollups(since=start_of(since)), lambda rollup: rollup.route)
     summaries = {name: merged(routes[name]) for name in sorted(routes)}
     return [Subject.recorded(n, s, budget or _budget_of(n, config)) for n, s in summaries.items() if s.calls]
 

@@ -1,20 +1,31 @@
 """`headstart report`: percentiles, cost and savings of the recorded calls."""
 
 import gc
-import time
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
+from headstart.cli.options import start_of
 from headstart.config.load import load_config
-from headstart.config.values import Duration
-from headstart.core.errors import UserError
-from headstart.insight.report import Dimension, make_report
-from headstart.ledger.history import open_history
+from headstart.ledger.rollup import Dimension
 
 
+@contextmanager
+def _loading_lightly() -> Iterator[None]:
+    """Imports are most of the command. Spare it numpy's idle threads, and the collector's walks."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@_loading_lightly()
 def report(
     *,
     by: tuple[Dimension, ...] = ("route",),
@@ -38,12 +49,11 @@ def report(
     json
         Print JSON.
     """
-    try:
-        start = max(0.0, time.time() - Duration.parse(since))
-    except ValueError as error:
-        raise UserError(f"--since: {error}") from error
-    settings = load_config(config)
-    with _without_collections(), open_history(settings) as history:
+    from headstart.insight.report import make_report
+    from headstart.ledger.history import open_history
+
+    start, settings = start_of(since), load_config(config)
+    with open_history(settings) as history:
         rollups = history.rollups(since=start, routes=None if route is None else [route])
     result = make_report(rollups, start, tuple(dict.fromkeys(by)), settings.routes)
     if json:
@@ -55,14 +65,3 @@ def report(
     else:
         whose = "" if route is None else f" on route {route!r}"
         print(f"No calls{whose} in the last {since}. Send some through `headstart serve`, or raise --since.")
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Walking SQLAlchemy's objects, as they load and again at exit, would be a fifth of the command."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

@@ -11,11 +11,11 @@ from cyclopts import Parameter, validators
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from headstart.cli.options import seconds
 from headstart.cli.tune_report import show
 from headstart.config.engine import Engine
 from headstart.config.load import load_config, suggestion
 from headstart.config.schema import Config
-from headstart.config.values import Duration
 from headstart.core.errors import UserError
 from headstart.engine.engines import declared
 from headstart.engine.tune.arena import Arena
@@ -67,9 +67,8 @@ def tune(
     workload = Workload(read_conversations(prompts) if prompts else sample_prompts(), concurrency, max_tokens)
     bits = settings.bits or (16 if find_source(settings.model, loaded).is_gguf else DEFAULT_BITS)
     draft = draft_model and _as_given(draft_model)
-    findings = asyncio.run(
-        _search(Brief(name, settings, bits, _seconds(time), min_quality, draft), workload, loaded)
-    )
+    brief = Brief(name, settings, bits, seconds("--time", time), min_quality, draft)
+    findings = asyncio.run(_search(brief, workload, loaded))
     if json:
         print(msgspec.json.encode(findings).decode())
     else:
@@ -93,13 +92,6 @@ def _engine(model: str, config: Config) -> tuple[str, Engine]:
 def _as_given(model: str) -> str:
     """A path on the command line is relative to here; in the configuration, to that file."""
     return str(Path(model).absolute()) if Path(model).exists() else model
-
-
-def _seconds(time: str) -> float:
-    try:
-        return Duration.parse(time)
-    except ValueError as error:
-        raise UserError(f"--time: {error}") from error
 
 
 async def _search(brief: Brief, workload: Workload, config: Config) -> Findings:

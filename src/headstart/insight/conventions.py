@@ -18,28 +18,9 @@ class Instrument(NamedTuple):
 
 
 _DOUBLING = tuple(0.01 * 2**step for step in range(14))
-# The conventions' buckets, with the waits at which users' perception shifts added to those of TTFT.
-_FIRST = (
-    0.001,
-    0.005,
-    0.01,
-    0.02,
-    0.04,
-    0.06,
-    0.08,
-    0.1,
-    0.25,
-    0.5,
-    0.75,
-    1.0,
-    2.0,
-    2.5,
-    4.0,
-    5.0,
-    7.0,
-    7.5,
-    10.0,
-)
+_FIRST_BY_CONVENTION = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
+_PERCEPTION_SHIFTS = (1, 2, 4, 7)
+_FIRST = tuple(sorted(map(float, {*_FIRST_BY_CONVENTION, *_PERCEPTION_SHIFTS})))
 _PER_TOKEN = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0, 2.5)
 _TOKENS = tuple(float(4**step) for step in range(14))
 

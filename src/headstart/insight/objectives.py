@@ -33,6 +33,8 @@ class Verdict(Struct, kw_only=True):
         return self.missed / self.allowed
 
     def show(self, value: float | None) -> str:
+        if value is None:
+            return units.NOTHING
         return f"{units.speed(value)} tokens/s" if self.objective == "tps_p50" else units.duration(value)
 
 

@@ -1,8 +1,8 @@
 """Recorded calls, grouped and worked out: what `headstart report` prints."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -10,10 +10,8 @@ from msgspec.structs import asdict
 from headstart.config.schema import Route
 from headstart.insight.figures import Figures, figures
 from headstart.insight.objectives import Verdict, judge
-from headstart.ledger.rollup import Rollup, grouped
+from headstart.ledger.rollup import Dimension, Rollup, grouped
 from headstart.ledger.summary import merged
-
-Dimension: TypeAlias = Literal["route", "target", "region", "hour"]
 
 _KEYS: dict[Dimension, Callable[[Rollup], str]] = {
     "route": lambda rollup: rollup.route,
@@ -38,15 +36,21 @@ def make_report(
     rollups: Sequence[Rollup], since: float, by: Sequence[Dimension], routes: Mapping[str, Route]
 ) -> Report:
     keys = [_KEYS[dimension] for dimension in by]
-    parts = grouped(rollups, lambda rollup: tuple([key(rollup) for key in keys]))
-    sums = {values: merged(parts[values]) for values in sorted(parts)}
+    # One pass over the many roll-ups serves both the groups and the routes' budgets.
+    parts = grouped(rollups, lambda rollup: (rollup.route, tuple([key(rollup) for key in keys])))
+    by_route, by_group = defaultdict(list), defaultdict(list)
+    for (route, values), summaries in parts.items():
+        summary = merged(summaries)
+        by_route[route].append(summary)
+        by_group[values].append(summary)
+    sums = {values: merged(by_group[values]) for values in sorted(by_group)}
     groups = [
         Group(key=dict(zip(by, values, strict=True)), **asdict(figures(summary)))
         for values, summary in sums.items()
     ]
     budgets = {
         name: judge(budget, merged(summaries))
-        for name, summaries in sorted(grouped(rollups, _KEYS["route"]).items())
+        for name, summaries in sorted(by_route.items())
         if name in routes and (budget := routes[name].budget)
     }
     return Report(since, groups, figures(merged(list(sums.values()))), budgets)

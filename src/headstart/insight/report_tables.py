@@ -11,7 +11,7 @@ from headstart.insight.objectives import Verdict
 from headstart.insight.report import Report
 from headstart.insight.units import NOTHING, dollars, duration, percent, speed
 
-_VERDICTS = {True: "held", False: "MISSED", None: "no calls"}
+_VERDICTS = {True: "held", False: "MISSED", None: "not measured"}
 
 
 def print_report(report: Report, window: str) -> None:
@@ -115,7 +115,8 @@ def _bill(each: Figures) -> list[str]:
 def _cost_notes(overall: Figures) -> str:
     notes = ["~ holds estimates: a cancelled attempt reports no usage."] if overall.estimated_cost_usd else []
     if overall.unpriced_attempts:
-        notes.append(f"+ {overall.unpriced_attempts:,} attempts have no price: set their models' `prices`.")
+        mark = "" if overall.cost_usd is None else "+ "
+        notes.append(f"{mark}{overall.unpriced_attempts:,} attempts have no price: set the models' `prices`.")
     return "\n".join(notes)
 
 

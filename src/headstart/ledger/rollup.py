@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -14,6 +14,7 @@ from headstart.ledger.tally import Tally
 MINUTE, HOUR, DAY = 60, 3600, 86400
 MAX_LABEL = 200
 
+Dimension: TypeAlias = Literal["route", "target", "region", "hour"]
 K = TypeVar("K", bound=Hashable)
 
 

@@ -1,0 +1,18 @@
+"""Reading the options that several commands have."""
+
+import time
+
+from headstart.config.values import Duration
+from headstart.core.errors import UserError
+
+
+def seconds(option: str, written: str) -> float:
+    try:
+        return Duration.parse(written)
+    except ValueError as error:
+        raise UserError(f"{option}: {error}") from error
+
+
+def start_of(since: str) -> float:
+    """The Unix time that `--since` reaches back to."""
+    return max(0.0, time.time() - seconds("--since", since))
