@@ -87,8 +87,6 @@ def _sglang(settings: Engine, draft: str | None) -> list[str]:
         flags += ["--speculative-num-steps", str(settings.draft_tokens)]
     if settings.speculation != "off":
         flags += ["--speculative-algorithm", "STANDALONE" if draft else "NGRAM"]
-        flags += [
-            "--speculative-num-draft-tokens",
-            str(settings.draft_tokens + 1),
-        ]  # it counts the known token
+        with_the_known_token = settings.draft_tokens + 1
+        flags += ["--speculative-num-draft-tokens", str(with_the_known_token)]
     return flags

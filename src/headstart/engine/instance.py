@@ -91,7 +91,8 @@ def _key_file(key: str, folder: Path) -> Iterator[str]:
 
 async def _ready(instance: Instance, patience: float) -> None:
     try:
-        await asyncio.wait_for(instance.wait_until_ready(), patience)
+        async with asyncio.timeout(patience):
+            await instance.wait_until_ready()
     except TimeoutError:
         late = f"the engine was not ready after {patience:g}s; raise start_timeout."
         raise EngineFailed(f"{late} {await instance.last_words()}") from None

@@ -19,15 +19,8 @@ async def plan(name: str, settings: Engine, config: Config, slot_folder: Path | 
     """Fetches and converts what is still missing."""
     command = program(settings.args)
     weights = await obtain(find_source(settings.model, config), settings.bits)
-    command += [
-        "--model",
-        str(weights),
-        "--alias",
-        name,
-        "--no-webui",
-        *_sizes(settings),
-        *_caching(settings),
-    ]
+    command += ["--model", str(weights), "--alias", name, "--no-webui"]
+    command += [*_sizes(settings), *_caching(settings)]
     if settings.flash_attention is not None:
         command += ["--flash-attn", "on" if settings.flash_attention else "off"]
     if slot_folder:

@@ -121,9 +121,11 @@ class Supervisor:
         self._lease.withdraw()
         try:
             if self._settings.backend == "llamacpp" and self._lease.has_guests():
-                await asyncio.wait_for(slots.idle(instance), self._config.server.drain)
+                async with asyncio.timeout(self._config.server.drain):
+                    await slots.idle(instance)
             if self._saved:
-                await asyncio.wait_for(self._saved.save(), _SAVE_SECONDS)
+                async with asyncio.timeout(_SAVE_SECONDS):
+                    await self._saved.save()
         except (TimeoutError, CallError) as error:
             log.warning("local/%s is being stopped before it has finished: %r", self._name, error)
 

@@ -59,7 +59,8 @@ class Search:
 
     async def _check_quality(self) -> None:
         try:
-            await asyncio.wait_for(self._score_precisions(), self._time_left / 2)
+            async with asyncio.timeout(self._time_left / 2):
+                await self._score_precisions()
         except TimeoutError:
             self._notes.append("Too little time to check every quantization; the unchecked were not tried.")
         except CallError as error:
@@ -102,6 +103,8 @@ class Search:
     async def _try(self, change: Change, still_to_try: int) -> Trial:
         if self._under_the_bar(change.get("bits")):
             return Trial(change, "under the quality bar")
+        if self._time_left <= 0:
+            return Trial(change, "out of time")
         self._announce(f"trying {describe(change)}")
         until = time.monotonic() + self._time_left / still_to_try
         try:
