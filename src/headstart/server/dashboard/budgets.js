@@ -53,8 +53,8 @@ function objective({ objective: key, limit, observed, held, misses, calls, allow
   const tone = held === null ? "muted" : held ? "good" : "bad";
   const figure = h(
     "span",
-    h(`b.${tone}`, show(observed)),
-    h("span.muted", ` ${atLeast ? "at least" : "of"} ${show(limit)}`),
+    observed !== null && [h(`b.${tone}`, show(observed)), h("span.muted", " · ")],
+    h("span.muted", `${atLeast ? "at least" : "at most"} ${show(limit)}`),
   );
   return h(
     "",

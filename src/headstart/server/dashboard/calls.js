@@ -119,6 +119,7 @@ function waterfall(call) {
       h("b", each.target),
       note(`${each.role} `, outcome(each), ` ${cost(each.cost_usd, each.estimated)}`),
       each.error && note(each.error),
+      each.engine && note(said(each.engine)),
     ),
     track(attemptSpans(each, arrival + each.started_ms), scale),
     h("span", duration(each.duration_ms)),
@@ -143,19 +144,16 @@ function attemptSpans(attempt, start) {
   ];
 }
 
+// Any part of a record, as a line of text.
+function said(value) {
+  if (Array.isArray(value)) return value.map(said).join(", ");
+  if (typeof value === "number") return String(+value.toPrecision(6));
+  if (value?.constructor !== Object) return String(value);
+  const filled = Object.entries(value).filter(([, each]) => each !== null && each !== "");
+  return filled.map(([key, each]) => `${key.replaceAll("_", " ")}: ${said(each)}`).join(" · ");
+}
+
 function facts(call) {
-  const said = (value) =>
-    Array.isArray(value)
-      ? value.map(said).join(", ")
-      : value?.constructor === Object
-        ? pairs(value)
-        : typeof value === "number"
-          ? String(+value.toPrecision(6))
-          : String(value);
-  const pairs = (object) =>
-    Object.entries(object)
-      .map(([key, value]) => `${key.replaceAll("_", " ")}: ${said(value)}`)
-      .join(" · ");
   const all = {
     call: call.id,
     api: `${call.api}, ${call.stream ? "streamed" : "not streamed"}`,

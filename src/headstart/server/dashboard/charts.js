@@ -115,7 +115,7 @@ function drawBands(plot) {
   const { ctx, bbox } = plot;
   const y = (ms) => plot.valToPos(Math.min(Math.max(ms, plot.scales.y.min), plot.scales.y.max), "y", true);
   ctx.save();
-  ctx.globalAlpha = 0.09;
+  ctx.globalAlpha = 0.14;
   BANDS.forEach((band, at) => {
     const top = y(BANDS[at + 1]?.from ?? Infinity);
     ctx.fillStyle = resolved(band.color);

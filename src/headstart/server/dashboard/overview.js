@@ -89,7 +89,9 @@ function cachesCard({ cache, capped, cut_by_cap }) {
     duration(layer.saved_ms),
     dollars(layer.saved_usd),
   ];
-  const rows = Object.entries(cache).map(row);
+  // Every lookup counts for all the response layers, those that no route has switched on too.
+  const inUse = ([name, layer]) => layer.hits > 0 || name === "exact" || name === "prefix";
+  const rows = Object.entries(cache).filter(inUse).map(row);
   return card(
     "Caches",
     null,

@@ -12,7 +12,7 @@ const PHASES = new Map([
   ["easy", ["Easy or hard", "olive"]],
   ["retrieval", ["Retrieval", "teal"]],
   ["assembly", ["Assembly", "olive"]],
-  ["failover", ["Until the winner began", "pink"]],
+  ["failover", ["Earlier attempts", "pink"]],
   ["queue", ["Queue", "bad"]],
   ["connect", ["Connect", "amber"]],
   ["upstream_wait", ["Wait for headers", "sky"]],
@@ -50,8 +50,9 @@ export function phasesCard({ calls, first_output, whole_answer }) {
   ];
   return card(
     "Where the time goes",
-    `The latest ${counted(calls, "answered call")}`,
+    `Median → slowest 5%, of the latest ${counted(calls, "answered call")}`,
     h(".columns.apart", both),
+    note("For what to change and what that would gain, run ", h("code", "headstart advise"), "."),
   );
 }
 
