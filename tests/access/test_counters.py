@@ -23,7 +23,7 @@ async def workers(request, tmp_path, monkeypatch):
     tasks = Tasks()
     if request.param == "redis":
         url = request.getfixturevalue("redis_server").url
-        monkeypatch.setattr(RedisLink.ask, "__defaults__", (10,))
+        monkeypatch.setattr(RedisLink.ask, "__defaults__", (10,))  # Redis too may be short of CPU
         yield [RedisCounters(RedisLink(url, tasks)) for _ in range(2)]
     else:
         both = [FileCounters(tmp_path / "counters.db") for _ in range(2)]
@@ -60,6 +60,13 @@ async def test_any_run_of_calls_is_judged_as_the_arithmetic_says(workers):
         verdicts.add(denial and denial.limit)
         holding += [] if denial else [claim]
     assert verdicts == {None, "held", "spent"} and model.spent <= 20
+
+
+async def test_what_a_killed_worker_held_lapses_although_its_key_stays_busy(workers):
+    limited, (killed, living) = key(spend_limit=0.3), workers
+    assert [await killed.reserve(limited, Claim(0, 0.1, hour=7)) for _ in range(3)] == [None] * 3
+    denials = [await living.reserve(limited, Claim(0, 0.1, hour)) for hour in (7, 8, 9)]
+    assert [denial and denial.limit for denial in denials] == ["held", "held", None]
 
 
 def test_a_bucket_drains_evenly_and_says_when():

@@ -1,27 +1,17 @@
 """Two gateway processes, with nothing in common but a real Redis and a real PostgreSQL."""
 
-import json
+import asyncio
 import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+from headstart.bench.simulated import Model
 from headstart.cluster.leader import FileLeader, LeaseLeader
 from headstart.config.load import parse_config
 from headstart.ledger.database import Database
 from tests.support.gateway import ask, headstart, write_config
+from tests.support.posting import post
 from tests.support.waiting import wait_until
-
-
-def post(served, key, body):
-    headers = {"authorization": f"Bearer {key}"}
-    request = urllib.request.Request(f"{served.url}/v1/chat/completions", json.dumps(body).encode(), headers)
-    try:
-        with urllib.request.urlopen(request) as response:
-            return response
-    except urllib.error.HTTPError as refusal:
-        with refusal:
-            return refusal
 
 
 def test_replicas_share_their_state_and_outlast_its_stores(
@@ -47,7 +37,7 @@ def test_replicas_share_their_state_and_outlast_its_stores(
     made = []
 
     def call(replica, key, body):
-        response = post(replica, key, body)
+        response = post(replica, body, key)
         made.append(response.headers["x-headstart-call"])
         return response
 
@@ -62,7 +52,7 @@ def test_replicas_share_their_state_and_outlast_its_stores(
         one.calls(headers={"x-api-key": admin})  # long enough for the entry to be written, as a rule
         return call(two, admin, question).headers["x-headstart-cache"] == "hit"
 
-    assert post(two, "wrong", ask("faq")).status == 401
+    assert post(two, ask("faq"), "wrong").status == 401
     wait_until(cache_is_shared)
     assert passed(10) == 2
 
@@ -74,12 +64,10 @@ def test_replicas_share_their_state_and_outlast_its_stores(
 
     postgres_server.stop()
     assert all(call(replica, admin, ask("sim/m")).status == 200 for replica in replicas)
-    assert post(one, "wrong", ask("faq")).status == 401
+    assert post(one, ask("faq"), "wrong").status == 401
     restarted = serve(config, folder=tmp_path / "one")
-    assert [post(restarted, "wrong", ask("faq")).status, call(restarted, admin, ask("faq")).status] == [
-        401,
-        200,
-    ]
+    assert post(restarted, ask("faq"), "wrong").status == 401
+    assert call(restarted, admin, ask("faq")).status == 200
     postgres_server.start()
 
     def recorded():
@@ -89,6 +77,26 @@ def test_replicas_share_their_state_and_outlast_its_stores(
             return None
 
     wait_until(lambda: recorded() == sorted(made))
+
+
+async def test_a_new_machine_ranks_targets_by_what_another_has_measured(
+    gateway, simulated, redis_server, tmp_path
+):
+    provider = await simulated({"slow": Model(ttft=0.5), "fast": Model()})
+    alone = provider.toml("sim") + '[routes.r]\ntargets = ["sim/slow", "sim/fast"]\n'
+    joined = f'{alone}[server]\nredis_url = "{redis_server.url}"'
+    teacher = await gateway(joined)
+    await asyncio.gather(*(teacher.chat(ask(model, stream=True)) for model in ["sim/slow", "sim/fast"] * 10))
+    await teacher.stop()
+
+    async def first_choice(config, machine):
+        gw = await gateway(config, folder=tmp_path / machine)
+        return (await gw.chat(ask("r", stream=True))).headers["x-headstart-target"]
+
+    assert [await first_choice(alone, "alone"), await first_choice(joined, "joined")] == [
+        "sim/slow",
+        "sim/fast",
+    ]
 
 
 async def test_one_machine_leads_and_another_takes_over(postgres_server):

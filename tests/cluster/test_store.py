@@ -1,5 +1,6 @@
 import asyncio
 import signal
+import time
 
 import pytest
 
@@ -39,6 +40,14 @@ async def test_the_oldest_entries_make_room(stores):
         store.put("space", key, b"x" * 100)
         await store.flush()
     assert [key for key, _ in await store.items("space")] == ["c", "b"]
+
+
+async def test_a_worker_that_was_held_up_does_not_blame_redis(stores):
+    ours, theirs = stores
+    ours.put("space", "key", b"1")
+    await ours.flush()
+    asyncio.get_running_loop().call_soon(time.sleep, 0.4)
+    assert await theirs.get("space", "key") == b"1"
 
 
 async def test_a_frozen_server_reads_as_empty_and_gets_the_writes_later(stores, redis_server):

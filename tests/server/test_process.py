@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,10 @@ import psutil
 import pytest
 
 from headstart.bench.simulated import Fault, Model
+from headstart.config.load import load_config
+from headstart.ledger.history import open_history
 from tests.support.gateway import ask, headstart, write_config
+from tests.support.posting import post
 from tests.support.waiting import wait_until
 
 ANSWER = "One two three four five six seven eight."
@@ -25,6 +29,11 @@ def sdk(served, key="any"):
 
 def text_of(stream):
     return "".join(chunk.choices[0].delta.content or "" for chunk in stream)
+
+
+def outcomes(stopped):
+    with open_history(load_config(stopped.config)) as history:
+        return [call.outcome for call in history.calls(limit=100)]
 
 
 def test_the_official_sdks(serve, simulated_in_thread):
@@ -82,7 +91,23 @@ def test_sigterm_drains_streams_and_writes_their_records(serve, simulated_in_thr
     served.process.terminate()
     assert [text_of(stream) for stream in running] == [ANSWER] * 4
     assert served.process.wait() == 0
-    assert [call["outcome"] for call in serve().calls()] == ["ok"] * 4
+    assert outcomes(served) == ["ok"] * 4
+
+
+def test_calls_get_the_whole_drain_and_then_an_error(serve, simulated_in_thread):
+    provider = simulated_in_thread(faults=[Fault("stall", after=1)])
+    served = serve('[server]\ndrain = "1s"\n' + provider.toml("sim"))
+    with ThreadPoolExecutor(1) as threads:
+        whole = threads.submit(post, served, ask("sim/m"))
+        stream = sdk(served).chat.completions.create(**ask("sim/m", stream=True))
+        wait_until(lambda: len(provider.received) == 2)
+        told = time.monotonic()
+        served.process.terminate()
+        with pytest.raises(openai.APIError, match="the gateway is stopping"):
+            text_of(stream)
+        assert time.monotonic() - told >= 1
+    assert (whole.result().status, served.process.wait()) == (503, 0)
+    assert len(outcomes(served)) == 2
 
 
 def test_workers_share_limits_are_replaced_and_die_with_the_supervisor(serve, simulated_in_thread, tmp_path):
@@ -106,8 +131,10 @@ def test_workers_share_limits_are_replaced_and_die_with_the_supervisor(serve, si
     with ThreadPoolExecutor(12) as threads:
         assert sum(threads.map(passes, range(12))) == 1
     victim, _ = workers()
+    write_config(tmp_path, config + '[routes.r]\ntargets = ["gone/m"]')  # which must not stop its successor
     victim.kill()
     assert all(urllib.request.urlopen(f"{served.url}/health").status == 200 for _ in range(10))
+    wait_until(lambda: served.log.read_text().count("stays in force") >= 2)
     survivors = wait_until(lambda: victim not in (now := workers()) and len(now) == 2 and now)
     served.process.kill()
     wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in survivors))

@@ -1,5 +1,6 @@
 """The arithmetic of one key's limits. `redis_counters.py` has the same in Lua; tests run both."""
 
+import math
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -7,12 +8,14 @@ from msgspec import Struct
 from headstart.access.key import Key
 
 MINUTE = 60
-HOLD_SECONDS = 3600  # what a killed worker held is freed once the key has rested this long
+HOUR = 3600
+ROUNDING = 1e-9  # dollars: three calls of 0.1 fit into 0.3
 
 
 class Claim(Struct, frozen=True):
     tokens: int
     dollars: float
+    hour: int = 0  # when it was made. It lapses after the next, in case its worker has been killed.
 
 
 class Denial(Struct, frozen=True):
@@ -38,15 +41,17 @@ class Balance(Struct):
     requests: float = 0.0
     tokens: float = 0.0
     spent: float = 0.0
-    held: float = 0.0
+    held: dict[int, float] = {}  # dollars, by the hour of their claims
     at: float = 0.0
 
     def reserve(self, key: Key, claim: Claim, now: float) -> Denial | None:
         self._drain(key, now)
         self.spent = max(self.spent, key.spent)  # the database remembers what counters may forget
-        if key.spend_limit is not None and self.spent + claim.dollars > key.spend_limit:
+        self.held = {hour: dollars for hour, dollars in self.held.items() if hour >= claim.hour - 1}
+        left = math.inf if key.spend_limit is None else key.spend_limit - self.spent + ROUNDING
+        if claim.dollars > left:
             return Denial("spent")
-        if key.spend_limit is not None and self.spent + self.held + claim.dollars > key.spend_limit:
+        if claim.dollars + sum(self.held.values()) > left:
             return Denial("held", 1.0)
         if key.rpm and (over := self.requests + 1 - key.rpm) > 0:
             return Denial("rpm", over / key.rpm * MINUTE)
@@ -55,18 +60,16 @@ class Balance(Struct):
             return Denial("tpm", over / key.tpm * MINUTE)
         self.requests += 1
         self.tokens += claim.tokens
-        self.held += claim.dollars
+        self.held[claim.hour] = self.held.get(claim.hour, 0.0) + claim.dollars
         return None
 
     def settle(self, key: Key, claim: Claim, used: Claim, now: float) -> None:
         self._drain(key, now)
         self.tokens = max(0.0, self.tokens + used.tokens - claim.tokens)
-        self.held = max(0.0, self.held - claim.dollars)
+        self.held[claim.hour] = max(0.0, self.held.get(claim.hour, 0.0) - claim.dollars)
         self.spent += used.dollars
 
     def _drain(self, key: Key, now: float) -> None:
         rested, self.at = max(0.0, now - self.at), max(now, self.at)
         self.requests = max(0.0, self.requests - rested * key.rpm / MINUTE) if key.rpm else 0.0
         self.tokens = max(0.0, self.tokens - rested * key.tpm / MINUTE) if key.tpm else 0.0
-        if rested > HOLD_SECONDS:
-            self.held = 0.0

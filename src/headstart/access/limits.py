@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from headstart.access.allowance import LocalAllowance
-from headstart.access.balance import Claim, Counters, CountersDown, Denial
+from headstart.access.balance import HOUR, Claim, Counters, CountersDown, Denial
 from headstart.access.key import Key
 from headstart.access.keyring import Keyring
 from headstart.core.errors import CallError, Forbidden, OverSpent, RateLimited, Unauthorized
@@ -16,7 +16,6 @@ from headstart.core.handler import Answer, Handler
 from headstart.core.record import CallRecord
 from headstart.core.request import Request
 from headstart.core.tasks import Tasks
-from headstart.ledger.costing import cost_of, cost_of_call
 from headstart.ledger.prices import PriceBook
 from headstart.providers.target import Target
 from headstart.wire.fingerprint import prompt_bytes
@@ -79,22 +78,22 @@ class Limits:
         await self._tasks.finish()
 
     async def _claim(self, key: Key, request: Request, reach: Reach) -> Claim:
+        record = request.call.record
         attachments = sum(len(turn.media) for turn in outline(request).turns)
         tokens_in = len(prompt_bytes(request)) // BYTES_PER_TOKEN + attachments * TOKENS_PER_ATTACHMENT
         limit = max(_count(request.body.get(field)) for field in _LIMIT_FIELDS)
-        answers = 0 if request.call.record.api == "embeddings" else _count(request.body.get("n")) or 1
+        answers = 0 if record.api == "embeddings" else _count(request.body.get("n")) or 1
         dollars = 0.0
         for target in reach.targets if key.spend_limit is not None else ():
             tokens_out = answers * (limit or target.settings.max_output or UNKNOWN_MAX_OUTPUT)
-            cost = await cost_of(
-                self._prices, target.name, Usage(input_tokens=tokens_in, output_tokens=tokens_out)
-            )
+            usage = Usage(input_tokens=tokens_in, output_tokens=tokens_out)
+            cost = await self._prices.cost_once_loaded(target.name, usage)
             if cost is None:
                 raise Forbidden(
                     f"the key {key.name!r} has a spend limit, so {target.name} needs `prices` configured"
                 )
             dollars = max(dollars, cost * reach.attempts)
-        return Claim(tokens_in + answers * (limit or USUAL_OUTPUT_TOKENS), dollars)
+        return Claim(tokens_in + answers * (limit or USUAL_OUTPUT_TOKENS), dollars, int(record.time // HOUR))
 
     async def _reserve(self, key: Key, claim: Claim) -> _Reservation:
         try:
@@ -108,13 +107,13 @@ class Limits:
         return _Reservation(key, claim, self._counters, denial)
 
     async def _settle(self, record: CallRecord, reserving: asyncio.Task[_Reservation] | None) -> None:
-        dollars = await cost_of_call(self._prices, record)
+        dollars = await self._prices.known_cost(record)
         tokens = record.input_tokens + record.output_tokens if record.attempts else 0
         if reserving and not (reserved := await reserving).denial:
             try:
                 await reserved.counters.settle(reserved.key, reserved.claim, Claim(tokens, dollars))
             except CountersDown as error:
-                log.warning("call %s stays reserved until its key has rested: %s", record.id, error)
+                log.warning("call %s stays reserved for up to two hours: %s", record.id, error)
         if dollars:
             self._keys.charge(record.caller, dollars)
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from headstart.access.balance import HOLD_SECONDS, MINUTE, Claim, CountersDown, Denial
+from headstart.access.balance import MINUTE, ROUNDING, Claim, CountersDown, Denial
 from headstart.access.key import Key
 from headstart.cluster.errors import RedisDown
 from headstart.cluster.link import RedisLink
@@ -10,9 +10,11 @@ from headstart.cluster.link import RedisLink
 _SCRIPT = f"""
 local asked = cjson.decode(ARGV[1])
 local key, claim, used = asked.key, asked.claim, asked.used
-local stored = redis.call('HMGET', KEYS[1], 'requests', 'tokens', 'spent', 'held', 'at')
-for field = 1, 5 do stored[field] = tonumber(stored[field]) or 0 end
-local requests, tokens, spent, held, at = unpack(stored)
+local function holds(later) return 'held:' .. (claim.hour + later) end
+local stored = redis.call('HMGET', KEYS[1], 'requests', 'tokens', 'spent', 'at',
+                          holds(-1), holds(0), holds(1))
+for field = 1, #stored do stored[field] = tonumber(stored[field]) or 0 end
+local requests, tokens, spent, at, held_before, held, held_after = unpack(stored)
 local rpm, tpm, limit = tonumber(key.rpm), tonumber(key.tpm), tonumber(key.spend_limit)
 
 local clock = redis.call('TIME')
@@ -20,12 +22,12 @@ local now = clock[1] + clock[2] / 1e6
 local rested = math.max(0, now - at)
 requests = rpm and math.max(0, requests - rested * rpm / {MINUTE}) or 0
 tokens = tpm and math.max(0, tokens - rested * tpm / {MINUTE}) or 0
-if rested > {HOLD_SECONDS} then held = 0 end
 
 local function reserve()
   spent = math.max(spent, key.spent)
-  if limit and spent + claim.dollars > limit then return 'spent', 0 end
-  if limit and spent + held + claim.dollars > limit then return 'held', 1 end
+  local left = limit and limit - spent + {ROUNDING} or math.huge
+  if claim.dollars > left then return 'spent', 0 end
+  if claim.dollars + held_before + held + held_after > left then return 'held', 1 end
   local over = rpm and requests + 1 - rpm or 0
   if over > 0 then return 'rpm', over / rpm * {MINUTE} end
   over = tpm and tokens + math.min(claim.tokens, tpm) - tpm or 0
@@ -40,8 +42,9 @@ if used then
 else
   denied, wait = reserve()
 end
-redis.call('HSET', KEYS[1], 'requests', requests, 'tokens', tokens, 'spent', spent, 'held', held,
-           'at', math.max(now, at))
+redis.call('HSET', KEYS[1], 'requests', requests, 'tokens', tokens, 'spent', spent, 'at', math.max(now, at))
+redis.call('HSET', KEYS[1], holds(0), held)
+if held < {ROUNDING} then redis.call('HDEL', KEYS[1], holds(0)) end
 return denied and cjson.encode({{limit = denied, wait = wait}})
 """
 

@@ -10,7 +10,6 @@ from headstart.core.handler import Handler
 from headstart.core.request import Request
 from headstart.gateway import Gateway
 from headstart.gateway.embeddings import embed
-from headstart.ledger.costing import cost_of_call
 from headstart.wire.answers import whole_answer
 
 TRIES = 3
@@ -53,7 +52,7 @@ async def perform(gateway: Gateway, line: Line, request: Request, handler: Handl
         batches = [batch async for batch in answer]
         body = batches[0].raw if line.endpoint == EMBEDDINGS else whole_answer(request, batches)
     record = request.call.record
-    return answered(line, record.id, body, await cost_of_call(gateway.ledger.prices, record))
+    return answered(line, record.id, body, await gateway.ledger.prices.known_cost(record))
 
 
 def _busy(error: CallError) -> bool:

@@ -19,7 +19,6 @@ from headstart.core.handler import Answer
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
 from headstart.gateway import Gateway
-from headstart.ledger.costing import cost_of
 from headstart.providers.meter import Meter
 from headstart.providers.target import Target
 from headstart.providers.upstream import PATHS
@@ -158,7 +157,7 @@ class Handoff:
             batch = read_whole(api, target.quirks, outcome.body)
         meter.see(batch)
         meter.close(None)
-        full_price = await cost_of(self._gateway.ledger.prices, target.name, attempt.usage)
+        full_price = await self._gateway.ledger.prices.cost_once_loaded(target.name, attempt.usage)
         attempt.cost_usd = full_price and full_price * DISCOUNT
 
         async def answer() -> Answer:

@@ -63,6 +63,9 @@ class Job(Struct, kw_only=True):
         if not self.ended:
             self.reach("cancelling")
 
+    def tally(self) -> str:
+        return f"{self.completed:,} answered, {self.failed:,} failed, ${self.cost_usd:.4f}"
+
     def document(self) -> JsonObject:
         """As OpenAI's API shows a batch."""
         delivered = self.ended and self.input_file

@@ -12,6 +12,7 @@ from headstart.batch.job import EMBEDDINGS, ENDPOINTS, Line
 from headstart.core.errors import UserError
 from headstart.core.types import JsonObject
 from headstart.tables import PROMPT_COLUMNS, Row, column_name, read_rows
+from headstart.wire.nesting import TOO_DEEP, too_deep
 
 MAX_LINES = 1_000_000
 _CHAT = "/v1/chat/completions"
@@ -52,7 +53,9 @@ class Reading:
         line = Line(row.line, f"line-{row.line}" if name is None else str(name))
         try:
             line.endpoint = str(row.get("url") or self.endpoint or _CHAT)
-            line.body = {**self._body(row), **({"model": self.model} if self.model else {})}
+            if too_deep(body := self._body(row)):
+                raise row.fault(TOO_DEEP)
+            line.body = {**body, "model": self.model} if self.model else body
             self._check(row, line)
         except UserError as error:
             line.fault = str(error).removeprefix(str(row.fault("")))

@@ -5,8 +5,6 @@ import logging
 import tempfile
 from pathlib import Path
 
-import msgspec
-
 from headstart.batch.calling import call_line
 from headstart.batch.files import Files
 from headstart.batch.handoff import Handoff
@@ -15,14 +13,14 @@ from headstart.batch.jobs import Jobs
 from headstart.batch.pace import Pace
 from headstart.batch.progress import SAVE_SECONDS, Progress
 from headstart.batch.reading import Reading
-from headstart.core.errors import CallError, UserError
+from headstart.core.errors import UserError
 from headstart.gateway import Gateway
+from headstart.insight.webhook import post
 from headstart.ledger.database import DatabaseUnavailable
 
 log = logging.getLogger(__name__)
 
 WEBHOOK_PAUSES = (0, 1, 5, 20)
-WEBHOOK_SECONDS = 10
 
 
 class Run:
@@ -117,20 +115,10 @@ class Run:
 
     async def _announce(self) -> None:
         job, url = self._progress.job, self._gateway.config.batch.webhook
-        text = (
-            f"Batch {job.id} {job.status}: {job.completed} answered, {job.failed} failed, ${job.cost_usd:.4f}"
-        )
-        body = msgspec.json.encode({"type": f"batch.{job.status}", "text": text, "data": job.document()})
+        text = f"Batch {job.id} {job.status}: {job.tally()}"
+        message = {"type": f"batch.{job.status}", "text": text, "data": job.document()}
         for pause in WEBHOOK_PAUSES if url else ():
             await asyncio.sleep(pause)
-            try:
-                async with asyncio.timeout(WEBHOOK_SECONDS):
-                    response = await self._gateway.transport.send(
-                        "POST", str(url), [("content-type", "application/json")], body
-                    )
-                response.release()
-                if response.status < 300:
-                    return
-                log.warning("batch.webhook answered %d", response.status)
-            except (CallError, TimeoutError) as error:
-                log.warning("batch.webhook was not reached: %r", error)
+            if not (failure := await post(str(url), message)):
+                return
+            log.warning("batch.webhook %s", failure)

@@ -9,6 +9,7 @@ from headstart.batch.files import Files
 from headstart.batch.jobs import Jobs
 from headstart.batch.run import Run
 from headstart.cluster.leader import RENEW_SECONDS, leader_of
+from headstart.core.tasks import Tasks
 from headstart.gateway import Gateway
 from headstart.ledger.database import DatabaseUnavailable
 
@@ -51,14 +52,17 @@ async def run_if_free(gateway: Gateway, job_id: str) -> None:
         job = await Jobs(database).get(job_id) if holder.leads() else None
         if job is None or job.announced:
             return
-        running = asyncio.create_task(Run(gateway, job).to_the_end())
+        running, renewal = asyncio.create_task(Run(gateway, job).to_the_end()), Tasks()
+        renewal.every(
+            RENEW_SECONDS, holder.renew
+        )  # apart, so that a renewal that hangs cannot outstay the lease
         try:
             while not running.done() and holder.leads():
                 await asyncio.wait([running], timeout=RENEW_SECONDS)
-                await holder.renew()
         finally:
             running.cancel()
             await asyncio.wait([running])
+            await renewal.close()
         if not running.cancelled():
             running.result()
     except DatabaseUnavailable as error:

@@ -59,10 +59,15 @@ def batch(
     """
     if not source.is_file():
         raise UserError(f"{source}: no such file")
-    if out.resolve() == source.resolve() or out.is_dir() or not os.access(out.resolve().parent, os.W_OK):
+    place = out.resolve()
+    if (
+        place == source.resolve()
+        or (out.exists() and not out.is_file())
+        or not os.access(place.parent, os.W_OK)
+    ):
         raise UserError(f"--out {out}: name a file other than the input, in a folder that can be written")
     settings, reading = load_config(config), Reading(None, model, template, system)
-    name = _name(source, [str(out.resolve()), settings.file, reading, half_price])
+    name = _name(source, [str(place), settings.file, reading, half_price])
     job = Job(id=name, created=time.time(), config_file=settings.file, half_price=half_price)
 
     async def run() -> Job:
@@ -71,24 +76,19 @@ def batch(
                 gateway.pipeline.route_for(model)
             jobs = Jobs(gateway.ledger.database)
             done = await _follow(gateway, jobs, await _prepare(jobs, job, source, reading, fresh))
-            await write_output(jobs, job.id, out)
+            await write_output(jobs, job.id, place)
             return done
 
     try:
         done = uvloop.run(run())
     except KeyboardInterrupt:
         sys.exit("Stopped. The same command resumes the job; a running gateway carries on with it meanwhile.")
-    counts = {"total": done.total, "completed": done.completed, "failed": done.failed}
     if json:
-        print(
-            msgspec.json.encode(
-                {"id": done.id, "out": str(out), **counts, "cost_usd": done.cost_usd}
-            ).decode()
-        )
+        counts = {"total": done.total, "completed": done.completed, "failed": done.failed}
+        summary = {"id": done.id, "out": str(out), **counts, "cost_usd": done.cost_usd}
+        print(msgspec.json.encode(summary).decode())
     else:
-        print(
-            f"{done.completed:,} answered, {done.failed:,} failed, ${done.cost_usd:.4f}. Results are in {out}"
-        )
+        print(f"{done.tally()}. Results are in {out}")
     sys.exit(0 if done.completed else 1)
 
 

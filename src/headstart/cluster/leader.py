@@ -74,7 +74,7 @@ class LeaseLeader:
             return claim(connection, self._duty, self._name, seconds)
 
         try:
-            return await self._database.write(work) == self._name
+            return await self._database.write_urgently(work) == self._name
         except DatabaseUnavailable as error:
             log.debug("the lease was not renewed: %s", error)  # the ledger reports the outage
             return False

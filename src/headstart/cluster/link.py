@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 CALL_WAIT_SECONDS = 0.25  # the longest that a call waits, once, to find out that Redis has gone
 LONG_WAIT_SECONDS = 3.0
+TICK_SECONDS = 0.05
 PROBE_SECONDS = 0.5
 CONNECTIONS = 32
 
@@ -35,14 +36,15 @@ class RedisLink:
             raise UserError("server.redis_url: write a URL such as redis://127.0.0.1:6379/0") from error
         self.client = Redis.from_pool(pool)
         self._trouble: str | None = None
+        self._answers = 0
         tasks.every(PROBE_SECONDS, self._probe)
         tasks.on_close(self.client.aclose)
 
     async def ask(self, command: Callable[[], Awaitable[T]], wait: float = CALL_WAIT_SECONDS) -> T:
         if self._trouble is None:
             try:
-                async with asyncio.timeout(wait):
-                    return await command()
+                async with asyncio.timeout(wait + LONG_WAIT_SECONDS):
+                    return await self._unless_silent(asyncio.ensure_future(command()), wait)
             except (RedisError, OSError) as error:
                 if self._trouble is None:
                     self._trouble = str(error) or f"no answer in {wait:g} s"
@@ -53,6 +55,21 @@ class RedisLink:
         """Set `name` unless it is set, and return the value in force."""
         steps = self.client.pipeline().set(f"headstart:1:{name}", value, nx=True).get(f"headstart:1:{name}")
         return bytes((await self.ask(steps.execute, LONG_WAIT_SECONDS))[1])
+
+    async def _unless_silent(self, asking: asyncio.Future[T], wait: float) -> T:
+        """Silence counts in ticks without any answer, so that a busy worker is not taken for an outage."""
+        silent_ticks = 0
+        try:
+            while silent_ticks * TICK_SECONDS < wait:
+                answers = self._answers
+                await asyncio.wait([asking], timeout=TICK_SECONDS)
+                if asking.done():
+                    self._answers += 1
+                    return asking.result()
+                silent_ticks = silent_ticks + 1 if answers == self._answers else 0
+        finally:
+            asking.cancel()
+        raise TimeoutError
 
     async def _probe(self) -> None:
         if self._trouble is None:

@@ -3,13 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable
-from typing import NamedTuple
 
 from headstart.cluster.errors import RedisDown
 from headstart.cluster.link import LONG_WAIT_SECONDS, PROBE_SECONDS, RedisLink
 from headstart.core.tasks import Tasks
+from headstart.ledger.unwritten import Entry, Name, Unwritten
 
-MAX_UNWRITTEN_BYTES = 32 << 20
 WRITES_AT_ONCE = 64
 
 # A space is a hash of values, two sorted sets of its keys, by age and by expiry, and its size in bytes.
@@ -61,12 +60,6 @@ return count
 _PAGE_SIZE = 500
 
 
-class _Entry(NamedTuple):
-    value: bytes
-    written: float
-    expires: float | None
-
-
 class RedisStore:
     def __init__(self, link: RedisLink, tasks: Tasks) -> None:
         self._link = link
@@ -74,8 +67,7 @@ class RedisStore:
             link.client.register_script(_PRELUDE + script) for script in (_GET, _PUT, _PAGE, _DELETE)
         )
         self._bounds: dict[str, int] = {}
-        self._unwritten: dict[tuple[str, str], _Entry] = {}
-        self._unwritten_bytes = 0
+        self._unwritten = Unwritten()  # reads see these too
         self._changed = asyncio.Event()
         self._writing = asyncio.Lock()
         tasks.spawn(self._keep_writing())
@@ -83,8 +75,8 @@ class RedisStore:
 
     async def get(self, space: str, key: str) -> bytes | None:
         now = time.time()
-        if entry := self._unwritten.get((space, key)):
-            return entry.value if entry.expires is None or entry.expires > now else None
+        if entry := self._unwritten.get(space, key):
+            return entry.read(now)
         try:
             value: bytes | None = await self._link.ask(lambda: self._get(_names(space), [now, key]))
         except RedisDown:
@@ -106,18 +98,12 @@ class RedisStore:
         return [(key.decode(), value) for key, value in found if value is not None]
 
     def put(self, space: str, key: str, value: bytes, ttl: float | None = None) -> None:
-        now = time.time()
-        self._forget((space, key))
-        self._unwritten[space, key] = _Entry(value, now, None if ttl is None else now + ttl)
-        self._unwritten_bytes += len(value)
-        while self._unwritten_bytes > MAX_UNWRITTEN_BYTES:
-            self._forget(next(iter(self._unwritten)))
+        self._unwritten.put(space, key, value, ttl)
         self._changed.set()
 
     async def delete(self, space: str, key: str | None = None) -> int:
         await self.flush()
-        for name in [name for name in self._unwritten if name[0] == space and key in (None, name[1])]:
-            self._forget(name)
+        self._unwritten.forget(self._unwritten.entries(space, key))
         arguments = [str(time.time())] if key is None else [str(time.time()), key]
         try:
             return int(
@@ -132,28 +118,20 @@ class RedisStore:
     async def flush(self) -> None:
         """Write what has been put. What Redis cannot take now is kept for later."""
         async with self._writing:
-            waiting = list(self._unwritten.items())
+            waiting = list(self._unwritten.entries().items())
             for start in range(0, len(waiting), WRITES_AT_ONCE):
                 try:
                     await self._write(dict(waiting[start : start + WRITES_AT_ONCE]))
                 except RedisDown:
                     return
 
-    async def _write(self, entries: dict[tuple[str, str], _Entry]) -> None:
+    async def _write(self, entries: dict[Name, Entry]) -> None:
         batch = self._link.client.pipeline(transaction=False)
         for (space, key), (value, written, expires) in entries.items():
-            arguments: list[str | bytes | float] = [
-                written,
-                key,
-                value,
-                expires or "",
-                self._bounds.get(space, ""),
-            ]
-            await self._put(_names(space), arguments, batch)
+            bound = self._bounds.get(space, "")
+            await self._put(_names(space), [written, key, value, expires or "", bound], batch)
         await self._link.ask(batch.execute, LONG_WAIT_SECONDS)
-        for name, entry in entries.items():
-            if self._unwritten.get(name) is entry:
-                self._forget(name)
+        self._unwritten.forget(entries)
 
     async def _keep_writing(self) -> None:
         while await self._changed.wait():
@@ -162,10 +140,6 @@ class RedisStore:
             if self._unwritten and not self._changed.is_set():
                 await asyncio.sleep(PROBE_SECONDS)
                 self._changed.set()
-
-    def _forget(self, name: tuple[str, str]) -> None:
-        if entry := self._unwritten.pop(name, None):
-            self._unwritten_bytes -= len(entry.value)
 
 
 def _names(space: str) -> list[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from random import Random
 from typing import Self
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -34,7 +35,7 @@ from headstart.providers.screen import Screen
 from headstart.providers.target import Target
 from headstart.providers.transport import Transport
 from headstart.providers.upstream import Upstream
-from headstart.routing.admission import Gate
+from headstart.routing.admission import DEFAULT_QUEUE, Gate
 from headstart.routing.fleet import Fleet
 
 RETIRE_POLL_SECONDS = 0.2
@@ -48,7 +49,7 @@ class Seat:
     workers: int = 1
 
     def share(self, slots: int) -> int:
-        return max(1, slots // self.workers + (self.index < slots % self.workers))
+        return slots // self.workers + (self.index < slots % self.workers)
 
 
 class Gateway:
@@ -75,7 +76,7 @@ class Gateway:
         self.engines = Engines(config)
         self._environ, self._seat = environ, seat
         self._limits = Limits(keys, shared.counters, ledger.prices)
-        self._gates: dict[tuple[str, int | None, int | None], Gate] = {}
+        self._gates = WeakValueDictionary[tuple[str, int, int], Gate]()  # clients choose the names
         self._recorder = Recorder(self._keep, shared.salt, config.server.store_text)
         self.pipeline = Dispatcher(self.clock, self._recorder, self._limits)
         self.services = Services(
@@ -178,14 +179,13 @@ class Gateway:
                 )
 
     def _gate(self, target: Target) -> Gate:
+        """It outlives a reload, or the calls in flight would stop counting."""
         settings = target.settings
-        key = (target.name, settings.max_concurrency, settings.max_queue)
-        if key not in self._gates:
-            ours = msgspec.structs.replace(
-                settings, max_concurrency=self._seat.share(settings.max_concurrency or 1)
-            )
-            self._gates[key] = Gate(msgspec.structs.replace(target, settings=ours), self.clock)
-        return self._gates[key]
+        slots = self._seat.share(settings.max_concurrency or 1) or 1
+        queue = self._seat.share(DEFAULT_QUEUE if settings.max_queue is None else settings.max_queue)
+        ours = msgspec.structs.replace(settings, max_concurrency=slots, max_queue=queue)
+        gate = Gate(msgspec.structs.replace(target, settings=ours), self.clock)
+        return self._gates.setdefault((target.name, slots, queue), gate)
 
     def _keep(self, record: CallRecord) -> None:
         if record.caller:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from headstart.config.schema import Config
-from headstart.core.errors import CallError
+from headstart.core.types import JsonObject
+from headstart.insight.webhook import post
 from headstart.ledger.alert import Alert
 from headstart.ledger.database import Database, DatabaseUnavailable
-from headstart.providers.transport import Transport
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 # Seconds.
 REVIEW_EVERY = 5
 READ_TIMEOUT = 1
-POST_TIMEOUT = 10
 POST_FOR = 3600  # how long a webhook that is down is tried again
 
 
@@ -56,7 +55,7 @@ class Alerter:
         from headstart.ledger.sql import alerts
 
         for alert in await self._database.read(partial(alerts.unposted, since=now - POST_FOR)):
-            if failure := await _post(webhook, alert):
+            if failure := await post(webhook, _message(alert)):
                 log.warning("the alert webhook %s; it will be tried again", failure)
                 return
             await self._database.write(partial(alerts.mark_posted, alert=alert))
@@ -99,22 +98,11 @@ def _add(config: Config, news: list[Alert], connection: "Connection") -> list[Al
     return alerts.add_changes(connection, news, posted=config.alerts.webhook is None)
 
 
-async def _post(webhook: str, alert: Alert) -> str | None:
-    """Returns what went wrong, in words that leave out the URL: a webhook's address is its password."""
-    message = {
+def _message(alert: Alert) -> JsonObject:
+    return {
         "text": html.escape(headline(alert), quote=False),  # Slack's own escapes
         "status": "firing" if alert.firing else "resolved",
         "route": alert.route,
         "objective": alert.objective,
         "time": alert.time,
     }
-    transport, headers = Transport(), [("content-type", "application/json")]
-    try:
-        async with asyncio.timeout(POST_TIMEOUT):
-            response = await transport.send("POST", webhook, headers, msgspec.json.encode(message))
-        response.close()
-    except (CallError, TimeoutError):
-        return "cannot be reached"
-    finally:
-        await transport.close()
-    return None if 200 <= response.status < 300 else f"answered {response.status}"

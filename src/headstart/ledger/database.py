@@ -29,6 +29,7 @@ class Database:
         self._engine: Engine | None = None
         self._opening = threading.Lock()
         self._writer = ThreadPoolExecutor(1, "database-writer")
+        self._urgent_writer = ThreadPoolExecutor(1, "database-urgent")
         self._readers = ThreadPoolExecutor(3, "database-reader")
 
     @property
@@ -45,6 +46,10 @@ class Database:
         """Run `work` in one transaction, after every write asked for before it."""
         return await asyncio.wrap_future(self._writer.submit(self.write_now, work))
 
+    async def write_urgently(self, work: Work[T]) -> T:
+        """For a short write that must not wait behind the records, such as a lease's."""
+        return await asyncio.wrap_future(self._urgent_writer.submit(self.write_now, work))
+
     def read_now(self, work: Work[T]) -> T:
         """Like `read`, but blocking: for commands."""
         return self._run(work, writes=False)
@@ -54,7 +59,7 @@ class Database:
 
     def close(self) -> None:
         """Blocks until the work that has begun is done."""
-        for threads in (self._writer, self._readers):
+        for threads in (self._writer, self._urgent_writer, self._readers):
             threads.shutdown(cancel_futures=True)
         if self._engine is not None:
             self._engine.dispose()

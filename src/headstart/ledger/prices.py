@@ -1,5 +1,6 @@
 """Putting a price on attempts and calls. An unknown price is None, never 0."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 
@@ -32,6 +33,19 @@ class PriceBook:
     def cost(self, target: str, usage: Usage) -> float | None:
         """Dollars, without waiting: None where the price is unknown, or not loaded yet."""
         return tiered_cost(self._tiers(target, time.time(), load=self._listed), usage)
+
+    async def cost_once_loaded(self, target: str, usage: Usage) -> float | None:
+        """Like `cost`, for those who can wait while the price list loads."""
+        if not self._listed and self._look_up(target, time.time(), load=False) is None:
+            await asyncio.to_thread(self.load, [target])
+        return self.cost(target, usage)
+
+    async def known_cost(self, call: CallRecord) -> float:
+        """Of the attempts that have a price, before the call is settled."""
+        costs = [
+            each.cost_usd or await self.cost_once_loaded(each.target, each.usage) for each in call.attempts
+        ]
+        return sum(filter(None, costs), 0.0)
 
     def load(self, targets: Sequence[str]) -> None:
         """Make `cost` ready for these targets. Like `settle`, this may block while the price list loads."""
@@ -74,6 +88,7 @@ class PriceBook:
         return tiers or ()
 
     def _look_up(self, target: str, when: float, *, load: bool) -> Sequence[Rates] | None:
+        """None where it takes the price list, and that may not be loaded."""
         name, _, model = target.partition("/")
         provider = self._config.providers.get(name)
         if provider and (settings := provider.models.get(model)) and settings.prices:

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from headstart.ledger.database import Database, DatabaseUnavailable, Work
+from headstart.ledger.unwritten import Unwritten
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -18,25 +19,14 @@ T = TypeVar("T")
 # Seconds. A lookup is on a call's path; a whole space, or anything just after start-up, may take longer.
 LOOKUP_WAIT, REMOTE_LOOKUP_WAIT, LONG_WAIT, LOCAL_SPACE_WAIT = 0.5, 0.1, 5.0, 60.0
 REST = 2.0  # how long a database that failed is left alone
-MAX_UNWRITTEN_BYTES = 32 << 20
 _TRIM_SLACK = 0.05  # trimming reads a whole index, so it frees this much of the bound in advance
-
-
-class Entry(NamedTuple):
-    value: bytes
-    written: float
-    expires: float | None
-
-    def live(self, now: float) -> bool:
-        return self.expires is None or self.expires > now
 
 
 class SqlStore:
     def __init__(self, database: Database, changed: asyncio.Event) -> None:
         self._database = database
         self._changed = changed
-        self._unwritten: dict[tuple[str, str], Entry] = {}  # reads see these too
-        self._unwritten_bytes = 0
+        self._unwritten = Unwritten()  # reads see these too
         self._bounds: dict[str, int] = {}
         self._room: Counter[str] = Counter()  # bytes that a space can surely take before it needs trimming
         self._born_empty = not database.exists()
@@ -45,8 +35,8 @@ class SqlStore:
 
     async def get(self, space: str, key: str) -> bytes | None:
         now = time.time()
-        if entry := self._unwritten.get((space, key)):
-            return entry.value if entry.live(now) else None
+        if entry := self._unwritten.get(space, key):
+            return entry.read(now)
 
         def read(connection: "Connection") -> bytes | None:
             from headstart.ledger.sql import entries
@@ -64,25 +54,18 @@ class SqlStore:
 
             return entries.items(connection, space, now)
 
-        unwritten = {key: entry for (where, key), entry in self._unwritten.items() if where == space}
+        unwritten = {key: entry.read(now) for (_, key), entry in self._unwritten.entries(space).items()}
         stored = await self._read(read, LONG_WAIT if self._database.url else LOCAL_SPACE_WAIT) or {}
         older = [(key, value) for key, value in stored.items() if key not in unwritten]
-        return older + [(key, entry.value) for key, entry in unwritten.items() if entry.live(now)]
+        return older + [(key, value) for key, value in unwritten.items() if value is not None]
 
     def put(self, space: str, key: str, value: bytes, ttl: float | None = None) -> None:
-        now = time.time()
-        self._forget((space, key))
-        self._unwritten[space, key] = Entry(value, now, None if ttl is None else now + ttl)
-        self._unwritten_bytes += len(value)
-        while self._unwritten_bytes > MAX_UNWRITTEN_BYTES and len(self._unwritten) > 1:
-            self._forget(next(iter(self._unwritten)))
+        self._unwritten.put(space, key, value, ttl)
         self._changed.set()
 
     async def delete(self, space: str, key: str | None = None) -> int:
-        doomed = [name for name in self._unwritten if name[0] == space and key in (None, name[1])]
-        unwritten = {name: self._unwritten[name] for name in doomed}
-        for name in doomed:
-            self._forget(name)
+        unwritten = self._unwritten.entries(space, key)
+        self._unwritten.forget(unwritten)
 
         def write(connection: "Connection") -> int:
             from headstart.ledger.sql import entries
@@ -96,7 +79,7 @@ class SqlStore:
                 return await self._database.write(write)
         except (DatabaseUnavailable, TimeoutError) as error:
             log.warning("stored entries of %r were not deleted: %r", space, error)
-            return len(doomed)
+            return len(unwritten)
 
     def bound(self, space: str, max_bytes: int) -> None:
         self._bounds[space] = max_bytes
@@ -104,7 +87,7 @@ class SqlStore:
 
     async def save(self) -> None:
         """Write what has been put. The ledger calls this; it raises `DatabaseUnavailable`."""
-        saving = dict(self._unwritten)
+        saving = self._unwritten.entries()
         if not saving:
             return
         for (space, _), entry in saving.items():
@@ -126,13 +109,7 @@ class SqlStore:
             log.exception("%d entries cannot be stored", len(saving))
         for space, bound in full.items():
             self._room[space] = int(bound * _TRIM_SLACK)
-        for name, entry in saving.items():
-            if self._unwritten.get(name) is entry:
-                self._forget(name)
-
-    def _forget(self, name: tuple[str, str]) -> None:
-        if entry := self._unwritten.pop(name, None):
-            self._unwritten_bytes -= len(entry.value)
+        self._unwritten.forget(saving)
 
     async def _read(self, work: Work[T], wait: float) -> T | None:
         now, opened = time.monotonic(), self._database.opened

@@ -1,8 +1,11 @@
-"""Binding the address: one socket for each worker."""
+"""Binding the address, with one socket for each worker, and leave to open many more."""
 
+import resource
 import socket
 
 from headstart.core.errors import UserError
+
+_WHERE_UNLIMITED = 10240  # macOS says that there is no limit, and refuses more than this
 
 
 def bind(host: str, port: int, count: int = 1) -> list[socket.socket]:
@@ -20,6 +23,13 @@ def bind(host: str, port: int, count: int = 1) -> list[socket.socket]:
         raise UserError(
             f"cannot listen on {host}:{port} ({error}); choose another --host or --port"
         ) from error
+
+
+def allow_many_sockets() -> None:
+    """Each call holds one or two, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WHERE_UNLIMITED if hard == resource.RLIM_INFINITY else hard
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def url_of(listener: socket.socket) -> str:

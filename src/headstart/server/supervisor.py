@@ -14,7 +14,6 @@ from socket import socket
 
 import uvloop
 
-from headstart.config.load import load_config
 from headstart.config.schema import Config
 from headstart.core.errors import UserError
 from headstart.gateway import Gateway, Seat
@@ -24,6 +23,7 @@ log = logging.getLogger(__name__)
 
 BAD_SETTINGS = 78  # EX_CONFIG: starting the worker again would not help
 RESTART_PAUSE_SECONDS = 0.5
+LOOK_SECONDS = 0.1  # a signal's handler only takes note, since it may run while a worker is being started
 
 
 class Supervisor:
@@ -35,22 +35,28 @@ class Supervisor:
         self._stopping = False
 
     def run(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda number, _: self._pass_on(number))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self._stop())
+        signal.signal(signal.SIGHUP, lambda *_: self._tell_workers(signal.SIGHUP))
         while not self._stopping:
-            wait([worker.sentinel for worker in self._workers])
-            time.sleep(RESTART_PAUSE_SECONDS)
-            for index, worker in enumerate(self._workers):
-                if worker.exitcode == BAD_SETTINGS:
-                    self._pass_on(signal.SIGTERM)
-                elif worker.exitcode is not None and not self._stopping:
-                    log.error("worker %d ended with status %d; starting another", index, worker.exitcode)
-                    self._take_up_the_file()
-                    self._workers[index] = self._start(index, _quietly)
+            wait([worker.sentinel for worker in self._workers], LOOK_SECONDS)
+            self._replace_the_dead()
+        for listener in self._listeners:
+            listener.close()
+        self._tell_workers(signal.SIGTERM)
         for worker in self._workers:
             worker.join()
         if any(worker.exitcode == BAD_SETTINGS for worker in self._workers):
             raise UserError("the workers could not start")
+
+    def _replace_the_dead(self) -> None:
+        for index, worker in enumerate(self._workers):
+            if worker.exitcode == BAD_SETTINGS:
+                self._stop()
+            elif worker.exitcode is not None and not self._stopping:
+                log.error("worker %d ended with status %d; starting another", index, worker.exitcode)
+                time.sleep(RESTART_PAUSE_SECONDS)
+                self._workers[index] = self._start(index, _quietly)
 
     def _start(self, index: int, on_ready: OnReady) -> BaseProcess:
         arguments = (self._config, self._listeners[index], Seat(index, len(self._listeners)), on_ready)
@@ -59,25 +65,13 @@ class Supervisor:
         worker.start()
         return worker
 
-    def _pass_on(self, number: int) -> None:
-        if number != signal.SIGHUP:
-            self._stopping = True
-            for listener in self._listeners:
-                listener.close()
+    def _stop(self) -> None:
+        self._stopping = True
+
+    def _tell_workers(self, number: int) -> None:
         for worker in self._workers:
             if worker.pid and worker.exitcode is None:
                 os.kill(worker.pid, number)
-
-    def _take_up_the_file(self) -> None:
-        """The other workers have reloaded it since we read it."""
-        try:
-            self._config = (
-                load_config(self._config.path(self._config.file)) if self._config.file else self._config
-            )
-        except UserError as error:
-            log.error(
-                "the new worker starts with the last good configuration that the supervisor read: %s", error
-            )
 
 
 def _work(config: Config, listener: socket, seat: Seat, on_ready: OnReady) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import resource
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -17,20 +16,23 @@ from headstart.core.errors import UserError
 from headstart.gateway import Gateway, Seat
 from headstart.server.app import listening
 from headstart.server.guard import is_loopback
+from headstart.server.sockets import allow_many_sockets
 
 log = logging.getLogger(__name__)
 
 OnReady: TypeAlias = Callable[[Gateway], Coroutine[Any, Any, None]]
 
 WATCH_SECONDS = 1.0
+SAVING_SECONDS = 0.1  # a file is first emptied and then written, and an empty one is a valid configuration
 
 
 async def run_worker(config: Config, listener: socket, seat: Seat, on_ready: OnReady) -> None:
     """Serve until SIGTERM or SIGINT, then let streams finish and write the last records."""
-    _allow_more_sockets()
+    allow_many_sockets()
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a gateway to reload
     async with Gateway.open(config, seat=seat) as gateway:
         host = listener.getsockname()[0]
         if not is_loopback(host) and not gateway.keys.required:
@@ -39,6 +41,7 @@ async def run_worker(config: Config, listener: socket, seat: Seat, on_ready: OnR
                 "run `headstart keys create NAME --admin` first"
             )
         reloader = _Reloader(gateway)
+        await reloader.catch_up()
         gateway.tasks.every(WATCH_SECONDS, reloader.if_changed)
         loop.add_signal_handler(signal.SIGHUP, lambda: gateway.tasks.spawn(reloader.reload()))
         async with listening(gateway, listener):
@@ -53,35 +56,34 @@ def configure_logging() -> None:
     logging.getLogger("headstart").setLevel(logging.INFO)
 
 
-def _allow_more_sockets() -> None:
-    """Each call holds two, and the usual soft limit is 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    try:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    except (ValueError, OSError) as error:
-        log.warning("at most %d files and sockets can be open: %s", soft, error)
-
-
 class _Reloader:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._file = Path(gateway.config.file) if gateway.config.file else None
         self._one_at_a_time = asyncio.Lock()
-        self._seen = self._stamp()
+        self._seen: tuple[int, int] | None = None
+
+    async def catch_up(self) -> None:
+        """The file may have changed since it was read: long since, if this worker replaces another."""
+        if self._file:
+            await self.reload(unless_same=True)
 
     async def if_changed(self) -> None:
-        if self._file and await asyncio.to_thread(self._stamp) != self._seen:
-            await self.reload()
+        if self._file and (stamp := await asyncio.to_thread(self._stamp)) != self._seen:
+            await asyncio.sleep(SAVING_SECONDS)
+            if await asyncio.to_thread(self._stamp) == stamp:
+                await self.reload()
 
-    async def reload(self) -> None:
+    async def reload(self, *, unless_same: bool = False) -> None:
         async with self._one_at_a_time:
             self._seen = await asyncio.to_thread(self._stamp)
             try:
-                await self._gateway.reload(await asyncio.to_thread(load_config, self._file))
+                config = await asyncio.to_thread(load_config, self._file)
+                if not (unless_same and config == self._gateway.config):
+                    await self._gateway.reload(config)
+                    log.info("the configuration is reloaded")
             except UserError as error:
                 log.error("the old configuration stays in force: %s", error)
-            else:
-                log.info("the configuration is reloaded")
 
     def _stamp(self) -> tuple[int, int] | None:
         if self._file is None or not self._file.exists():

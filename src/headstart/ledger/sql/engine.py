@@ -17,15 +17,14 @@ if TYPE_CHECKING:
 
 FAILURES = (exc.DBAPIError, exc.TimeoutError, exc.ArgumentError, OSError)
 
-# So that a server which has silently gone is noticed in seconds. The URL's own options win.
-_POSTGRES_OPTIONS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
-
 
 def open_engine(url: str | None, file: Path) -> Engine:
     """Connect to `url`, or else to the SQLite `file`, with the schema up to date."""
     address = make_url(url) if url else URL.create("sqlite", database=str(file))
     if address.get_backend_name() != "sqlite":
-        return _migrated(_postgres(address))
+        from headstart.ledger.sql.postgres import postgres_engine
+
+        return _migrated(postgres_engine(address))
     file = Path(address.database or file)
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # SQLite does not wait its turn to switch a new file to WAL, so workers that start together queue here.
@@ -84,13 +83,6 @@ def _migrated(engine: Engine) -> Engine:
         engine.dispose()
         raise
     return engine
-
-
-def _postgres(address: URL) -> Engine:
-    if address.get_backend_name() not in ("postgres", "postgresql"):
-        raise exc.ArgumentError("write a URL that starts with postgresql://")
-    address = address.set(drivername="postgresql+psycopg", query={**_POSTGRES_OPTIONS, **address.query})
-    return create_engine(address, pool_pre_ping=True, hide_parameters=True)
 
 
 def _sqlite(address: URL) -> Engine:

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, bindparam, func, or_, select
 
 from headstart.ledger.sql.engine import take_turns, upsert
 from headstart.ledger.sql.tables.entries import entries
-from headstart.ledger.store import Entry
+from headstart.ledger.unwritten import Entry, Name
 
 _live = or_(entries.c.expires.is_(None), entries.c.expires > bindparam("now"))
 _in_space = entries.c.space == bindparam("space")
@@ -23,7 +23,7 @@ def items(connection: Connection, space: str, now: float) -> dict[str, bytes]:
     return {key: value for key, value in connection.execute(_all, {"space": space, "now": now})}  # noqa: C416
 
 
-def put(connection: Connection, written: Mapping[tuple[str, str], Entry]) -> None:
+def put(connection: Connection, written: Mapping[Name, Entry]) -> None:
     take_turns(connection, "entries")
     insert = upsert(connection, entries)
     replaced = {name: insert.excluded[name] for name in (*Entry._fields, "size")}
