@@ -22,6 +22,7 @@ _NO_SEPARATOR = "\x1f"  # for a lone column, whose commas are text
 _HEAD_LINES = 50  # in which the header is looked for
 _MAX_CELL = 32 << 20
 _NAME = re.compile(r"\s*#?\s*[^\W\d][\w .()\[\]/#%$-]{0,40}(?<!\.)\s*")
+_POINT_OR_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _NOT_UTF8 = "not UTF-8 text; save the file as UTF-8 (from a spreadsheet, as CSV UTF-8)"
 
@@ -37,6 +38,7 @@ class Row:
     line: int
     fields: JsonObject = field(default_factory=dict)  # by `column_name`; a table's values are strings
     error: str | None = None  # why this line could not be read; the lines after it still are
+    separator: str | None = None  # of its table
 
     def fault(self, problem: str) -> UserError:
         return UserError(f"{self.file}, line {self.line}: {problem}")
@@ -57,6 +59,10 @@ class Row:
 
     def number(self, *names: str) -> float:
         value = self.require(*names)
+        # Spreadsheets save with semicolons where a point marks thousands.
+        if self.separator == ";" and _POINT_OR_THOUSANDS.fullmatch(value):
+            whole = value.replace(".", "")
+            raise self.fault(f"{names[0]} is {value!r}, which reads two ways; write {whole} or {value}0")
         try:
             if math.isfinite(number := float(str(value))):
                 return number
@@ -172,17 +178,17 @@ def _table(path: Path, lines: Iterable[str], skipped: int, separator: str) -> It
             yield Row(path, number, error=f'a stray or unclosed " spoils lines {number} to {last} ({error})')
             continue
         if _filled(cells) and [column_name(cell[:80]) for cell in cells] != names:
-            yield _table_row(path, number, names, cells)
+            yield _table_row(path, number, names, cells, separator)
 
 
-def _table_row(path: Path, number: int, names: list[str], cells: list[str]) -> Row:
+def _table_row(path: Path, number: int, names: list[str], cells: list[str], separator: str) -> Row:
     if any(map(_NOT_TEXT.search, cells)):
         return Row(path, number, error=_NOT_UTF8)
     if _filled(cells[len(names) :]):
         problem = f"{len(cells)} cells under {len(names)} columns; quote text that holds the separator"
         return Row(path, number, error=problem)
     pairs = itertools.zip_longest(names, cells, fillvalue="")
-    return Row(path, number, {name: cell.strip() for name, cell in pairs if name})
+    return Row(path, number, {name: cell.strip() for name, cell in pairs if name}, separator=separator)
 
 
 def _find_header(head: list[str], expect: set[str]) -> tuple[int, str]:

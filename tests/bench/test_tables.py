@@ -85,3 +85,12 @@ def test_a_system_column_opens_the_conversation(tmp_path):
 def test_an_unusable_file_says_why(tmp_path, content, problem):
     with pytest.raises(UserError, match=problem):
         read_prompts(saved(tmp_path, "a.csv", content))
+
+
+def test_a_point_that_may_mark_thousands_is_not_guessed_at(tmp_path):
+    (tmp_path / "semicolons.csv").write_text("ms;size\n4.315;4.3150\n")
+    (tmp_path / "commas.csv").write_text("ms,size\n4.315,1\n")
+    [ambiguous], [plain] = read_rows(tmp_path / "semicolons.csv"), read_rows(tmp_path / "commas.csv")
+    assert ambiguous.number("size") == plain.number("ms") == 4.315
+    with pytest.raises(UserError, match=r"line 2: ms is '4\.315', which reads two ways; write 4315 or"):
+        ambiguous.number("ms")
