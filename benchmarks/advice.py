@@ -7,6 +7,7 @@ python -m benchmarks.advice --sockets           # `headstart serve` and `headsta
 import argparse
 import asyncio
 import json
+import math
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -51,10 +52,11 @@ class Trial:
         return self.right and not self.failed and self.error <= TOLERANCE
 
     def land(self, calls: list[dict]) -> None:
+        self.failed = sum(call["outcome"] != "ok" for call in calls)
         if self.advice["lever"] == "prefix_cache":  # it is predicted for a cache that has been written
             calls = sorted(calls, key=lambda call: call["time"])[WARM_UP_CALLS:]
         answered = [call[self.advice["metric"] + "_ms"] for call in calls if call["outcome"] == "ok"]
-        self.landed_ms, self.failed = percentile(answered, 0.95), len(calls) - len(answered)
+        self.landed_ms = percentile(answered or [math.inf], 0.95)
 
     def __str__(self) -> str:
         if self.advice is None:

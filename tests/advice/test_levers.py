@@ -3,6 +3,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
+from benchmarks.advice import in_virtual_time
 from headstart.bench.simulated import Model, PrefixCache
 from headstart.config.load import parse_config
 from headstart.insight.advice.advisor import counsel
@@ -158,3 +159,14 @@ def test_the_context_budget_leaves_room_for_the_longest_system_prompt():
     fitted = recorded(replace(scenario, lines=advice.config), edit=sometimes_long)
 
     assert {call.outcome for call in fitted} == {"ok"}
+
+
+@pytest.mark.parametrize(("messages", "tokens"), [(20, 400), (10, 1000), (4, 2000)])
+def test_the_prediction_for_long_turns_allows_for_their_being_dropped_whole(messages, tokens):
+    def turns(random):
+        count = 2 * random.randint(messages // 4, messages // 2)
+        return [question(random, tokens)[0] for _ in range(count)] + question(random)
+
+    scenario = replace(app(turns, model={"ttft": 0.01}), lever="context")
+
+    assert in_virtual_time(scenario, seed=0, count=30).held

@@ -38,7 +38,7 @@ class _Shape(Struct, frozen=True):
             past=scale * past,
             question=scale * sizes.question,
             results=scale * sizes.tool_results,
-            turns=min(max(round(scale * past / 100), 1), _MOST_TURNS),
+            turns=min(max(sizes.turns, 1), _MOST_TURNS),
         )
 
 
@@ -49,7 +49,7 @@ def replay(traffic: Traffic) -> Change | None:
     long = float(np.quantile([shape.past + shape.question for shape in shapes], 0.95))
     if long < 2 * LEAST_TOKENS:
         return None
-    budget = round_up(_MARGIN * max(shape.opening for shape in shapes) + max(LEAST_TOKENS, KEPT_SHARE * long))
+    budget = _budget(shapes, max(LEAST_TOKENS, KEPT_SHARE * long))
     compress = any(_MARGIN * (shape.opening + shape.question + shape.results) > budget for shape in shapes)
     saved, dollars = np.zeros(len(traffic.calls)), []
     for (at, each, run), shape in zip(traffic.upstream, shapes, strict=True):
@@ -72,6 +72,19 @@ def replay(traffic: Traffic) -> Change | None:
     )
 
 
+def _budget(shapes: list[_Shape], conversation: float) -> int:
+    """Raised a little, if need be, so that a small error in counting does not decide whether a turn stays."""
+    opening = _MARGIN * max(shape.opening for shape in shapes)
+    budgets = [round_up(opening + conversation * (1 + step / 10)) for step in range(5)]
+    longest = max(shapes, key=lambda shape: shape.past)
+
+    def steady(budget: int) -> bool:
+        room = HEADROOM * budget - longest.opening
+        return _kept(longest, 0.95 * room, compress=False) == _kept(longest, 1.05 * room, compress=False)
+
+    return next(filter(steady, budgets), budgets[0])
+
+
 def _kept(shape: _Shape, room: float, compress: bool) -> float:
     """Compression fills the room. History is cut by the lever's own rule, as if its turns were equal."""
     if shape.past + shape.question <= room:
@@ -80,7 +93,8 @@ def _kept(shape: _Shape, room: float, compress: bool) -> float:
         return room
     sizes = [round(shape.past / shape.turns)] * shape.turns + [round(shape.question)]
     history = History(_conversation(shape.turns), sizes, room)
-    return sum(sizes[history.earliest_cut(sizes, room) or history.last_step :])
+    cut = history.earliest_cut(sizes, room)
+    return shape.question if cut is None else sum(sizes[cut:])
 
 
 @functools.lru_cache(_MOST_TURNS)
