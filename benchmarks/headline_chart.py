@@ -3,7 +3,7 @@
 import itertools
 from html import escape
 
-WIDTH, LEFT, BARS, ROW = 760, 200, 400, 26
+WIDTH, LEFT, BARS, ROW = 760, 220, 400, 26
 GREY, BLUE, GREEN = "#8c959f", "#0969da", "#1a7f37"
 
 

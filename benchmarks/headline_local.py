@@ -40,6 +40,7 @@ SYSTEM = (
 ANSWER_TOKENS = 32
 BEFORE = "before"
 ROUTES = {"top3": "", "compressed": "context = { compress = true }"}
+SIDES = [BEFORE, *ROUTES]
 
 
 @dataclass
@@ -106,24 +107,26 @@ async def clients(stack, options):
 async def answers(index, every_case, options):
     shuffled = Random(0).sample(every_case, len(every_case))
     warm_up, *asked = list({case.passage_id: case for case in shuffled}.values())[: options.questions + 1]
-    turns = (
-        [Turn(**row) for row in rows(options.results)] if options.results and options.results.exists() else []
-    )
-    prompts = with_eight_chunks(index, asked)
+    kept = options.results
+    turns = [Turn(**row) for row in rows(kept)] if kept and kept.exists() else []
+    if remaining := asked[len(turns) // len(SIDES) :]:
+        async for one_each in in_turn(remaining, with_eight_chunks(index, remaining), warm_up, options):
+            turns += one_each
+            if kept:
+                kept.write_text("".join(json.dumps(asdict(turn)) + "\n" for turn in turns))
+    print(f"{options.model}, threads: {options.threads}, questions: {len(turns) // len(SIDES)}")
+    report({side: [turn for turn in turns if turn.side == side] for side in SIDES})
+
+
+async def in_turn(asked, long_prompts, warm_up, options):
     async with AsyncExitStack() as stack:
-        sides = list((await clients(stack, options)).items())
-        for side, client in sides:  # starts each engine, and has it cache the system prompt
-            await ask(client, side, warm_up.question, warm_up)
-        for number, case in list(enumerate(asked))[len(turns) // len(sides) :]:
-            first = number % len(sides)
-            for side, client in sides[first:] + sides[:first]:
-                turns.append(
-                    await ask(client, side, prompts[number] if side == BEFORE else case.question, case)
-                )
-            if options.results:
-                options.results.write_text("".join(json.dumps(asdict(turn)) + "\n" for turn in turns))
-    print(f"{options.model}, threads: {options.threads}, questions: {len(turns) // len(sides)}")
-    report({side: [turn for turn in turns if turn.side == side] for side, _ in sides})
+        client, order = await clients(stack, options), SIDES
+        for side in order:  # starts each engine, and has it cache the system prompt
+            await ask(client[side], side, warm_up.question, warm_up)
+        for case, long_prompt in zip(asked, long_prompts, strict=True):
+            prompt = {BEFORE: long_prompt, **dict.fromkeys(ROUTES, case.question)}
+            yield [await ask(client[side], side, prompt[side], case) for side in order]
+            order = order[1:] + order[:1]
 
 
 def report(sides):

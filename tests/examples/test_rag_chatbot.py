@@ -47,8 +47,7 @@ async def test_after_every_lever_of_the_configuration_acts(monkeypatch, tmp_path
     for question in ASKED:
         call = call_for(world, question)
         assert call.model == ("small" if question.easy else "large")
-        assert call.usage.cached_tokens + call.usage.cache_write_tokens == 2500
-        assert question.easy or call.usage.cached_tokens == 2500
+        assert call.usage.cached_tokens == 2500
         assert "Rule" in call.question
         assert call.input_tokens - 2500 < 3 * 185 / 2
 
