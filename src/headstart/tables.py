@@ -75,11 +75,12 @@ def read_rows(path: Path, expect: Collection[str] = ()) -> Iterator[Row]:
     """Every row that is not empty. Naming columns to `expect` helps to tell a header from a title."""
     lines = _lines(path)
     head = list(itertools.islice(lines, _HEAD_LINES))
-    first = next((line.strip() for line in head if line.strip()), "")
+    first, *others = [line.strip() for line in head if line.strip()] or [""]
     suffix, lines = path.suffix.lower(), itertools.chain(head, lines)
-    if _NOT_TEXT.search(first):
+    json_lines = suffix in _JSON_SUFFIXES and _one_object_each(others)  # then a bad first line fails alone
+    if _NOT_TEXT.search(first) and not json_lines:
         raise UserError(f"{path}: {_NOT_UTF8}")
-    if suffix in _JSON_SUFFIXES and (first.startswith("[") or first == "{"):
+    if suffix in _JSON_SUFFIXES and (first.startswith("[") or first == "{") and not json_lines:
         yield from _json_document(path, "".join(lines))
     elif suffix in _JSON_SUFFIXES or (suffix not in _TABLE_SUFFIXES and first.startswith("{")):
         yield from (_json_line(path, number, line) for number, line in enumerate(lines, 1) if line.strip())
@@ -134,6 +135,12 @@ def _lines(path: Path) -> Iterator[str]:
 
 def _text_line(path: Path, number: int, line: str) -> Row:
     return Row(path, number, {"prompt": line}, _NOT_UTF8 if _NOT_TEXT.search(line) else None)
+
+
+def _one_object_each(lines: list[str]) -> bool:
+    """Rather than the items of one document that is spread over them."""
+    objects = sum(line.startswith("{") and line.endswith("}") for line in lines)
+    return objects > sum(line.endswith((",", "]")) for line in lines)
 
 
 def _json_line(path: Path, number: int, line: str) -> Row:

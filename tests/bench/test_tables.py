@@ -88,9 +88,19 @@ def test_an_unusable_file_says_why(tmp_path, content, problem):
 
 
 def test_a_point_that_may_mark_thousands_is_not_guessed_at(tmp_path):
-    (tmp_path / "semicolons.csv").write_text("ms;size\n4.315;4.3150\n")
-    (tmp_path / "commas.csv").write_text("ms,size\n4.315,1\n")
-    [ambiguous], [plain] = read_rows(tmp_path / "semicolons.csv"), read_rows(tmp_path / "commas.csv")
+    [ambiguous] = read_rows(saved(tmp_path, "semicolons.csv", "ms;size\n4.315;4.3150\n"))
+    [plain] = read_rows(saved(tmp_path, "commas.csv", "ms,size\n4.315,1\n"))
     assert ambiguous.number("size") == plain.number("ms") == 4.315
     with pytest.raises(UserError, match=r"line 2: ms is '4\.315', which reads two ways; write 4315 or"):
         ambiguous.number("ms")
+
+
+@pytest.mark.parametrize("first", [b"[1]", b"[", b"{", b'{"prompt": "caf\xe9"}'])
+def test_a_bad_first_line_fails_alone(tmp_path, first):
+    bad, good = read_rows(saved(tmp_path, "a.jsonl", first + b'\n{"prompt": "Hi"}\n'))
+    assert (bad.line, bool(bad.error), good.fields) == (1, True, {"prompt": "Hi"})
+
+
+@pytest.mark.parametrize("text", ['[\n{"prompt": "Hi"}\n]', '[{"prompt": "Hi"}]'])
+def test_one_list_is_still_read_as_a_list(tmp_path, text):
+    assert read_prompts(saved(tmp_path, "a.jsonl", text)) == ["Hi"]
