@@ -26,7 +26,7 @@ async def test_the_record_lists_what_was_passed_over_and_what_was_dropped(sdks, 
     assert len(provider.received) == 1
 
 
-@pytest.mark.parametrize("pick", ["in-order"])
+@pytest.mark.parametrize("pick", ["in-order", "fastest"])
 async def test_an_offered_hosted_tool_is_dropped_only_if_its_target_fails(sdks, gateway, simulated, pick):
     plain, searching = await simulated(), await simulated(script=[None] * 8 + [Fault(status=503)])
     toml = plain.toml("a") + searching.toml("b", api="responses") + route("a/m", "b/m")

@@ -33,7 +33,7 @@ class MessagesWriter(Writer):
         self._refusal = ""
 
     def begin(self) -> bytes:
-        message = {
+        message: JsonObject = {
             "id": new_id("msg_"),
             "type": "message",
             "role": "assistant",
