@@ -30,7 +30,7 @@ async def test_a_full_queue_moves_the_call_on_and_is_no_failure_of_the_targets()
 
 @virtual
 async def test_the_calls_deadline_holds_in_the_queue_and_is_no_failure_either():
-    world = World({"a": limited(ttft=5)}, 'timeouts = { total = "2s" }')
+    world = World({"a": limited(ttft=5)}, 'timeouts = { total = "2s" }\nrace = {}')
     _, second = await world.arriving([0, 0])
     assert (second.status, second.total_ms, second.attempts[0].outcome) == (504, approx(2000), "timeout")
     assert world.fleet.profile("sim/a").health.failure == 0
@@ -46,7 +46,7 @@ async def test_interactive_calls_go_before_queued_background_ones():
 @virtual
 async def test_the_youngest_background_call_yields_its_slot_before_or_after_its_first_token():
     for moment in 0.5, 3:
-        world = World({"a": limited(slots=2, tokens=1000)})
+        world = World({"a": limited(slots=2, tokens=1000)}, "race = {}")
         older, younger, interactive = await asyncio.gather(
             world.call(background=True), later(0.1, world.call(background=True)), later(moment, world.call())
         )

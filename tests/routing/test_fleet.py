@@ -36,3 +36,11 @@ async def test_workers_learn_from_each_other_and_count_nothing_twice():
     await busy.in_turn(5)
     await asyncio.sleep(11)
     assert (await idle.call()).model == "slow"
+
+
+@virtual
+async def test_a_target_that_no_route_ranks_learns_only_from_a_benchmark():
+    world = World({"a": Simulated()})
+    await world.in_turn(3)
+    await world.in_turn(2, purpose="bench")
+    assert len(world.fleet.profile("sim/a").series["first_token"]) == 2

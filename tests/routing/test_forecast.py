@@ -71,3 +71,12 @@ def test_a_rare_size_of_prompt_is_not_crowded_out():
     for at in range(4):
         series.add(Sample(at, 5, prompt=50_000))
     assert fed(series, [0.1] * 2 * WINDOW, start=4).forecast.at(50_000).median == approx(5, rel=0.1)
+
+
+def test_hedges_that_lose_early_do_not_hide_a_recovery():
+    series = fed(Series(), [5] * 40)
+    for at in range(40, 43):
+        series.add(Sample(at, 0.5))
+        for _ in range(3):
+            series.add(Sample(at, 0.1, cut_short=True))
+    assert series.forecast.at().median == approx(0.5)

@@ -24,6 +24,14 @@ class Observer(Protocol):
     def ended(self, error: BaseException | None) -> None: ...
 
 
+class Unobserved:
+    def __init__(self, record: AttemptRecord) -> None: ...
+
+    def answered(self) -> None: ...
+
+    def ended(self, error: BaseException | None) -> None: ...
+
+
 Observe: TypeAlias = Callable[[AttemptRecord], Observer]
 
 

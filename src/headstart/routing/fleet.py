@@ -32,7 +32,6 @@ class _Report(Struct):
 
 class Fleet:
     def __init__(self, services: Services) -> None:
-        self.consulted = False  # until a route has a choice to make, others' samples are of no use
         self._services = services
         self._worker = uuid.uuid4().hex
         self._profiles: dict[str, Profile] = {}
@@ -54,7 +53,7 @@ class Fleet:
 
     async def _sync(self) -> None:
         await self._publish()
-        if self.consulted:
+        if any(profile.consulted for profile in self._profiles.values()):
             await self._gather()
 
     async def _publish(self) -> None:

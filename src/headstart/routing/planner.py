@@ -12,6 +12,7 @@ from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.providers.target import Target
 from headstart.routing.affinity import Affinity, Warmth
+from headstart.routing.attempt import Unobserved
 from headstart.routing.exploration import Explorer
 from headstart.routing.fleet import Fleet
 from headstart.routing.goals import Goals
@@ -53,7 +54,8 @@ class Planner:
         self._placement = Placement(self._profiles)
         chooses = route.pick != "in-order" and len(lanes) > 1
         forecasts = chooses or (self._hedging and self._hedging.fixed is None)
-        fleet.consulted |= bool(forecasts)
+        for profile in self._profiles:
+            profile.consulted |= bool(forecasts)
         self._affinity = Affinity(len(lanes), services.clock) if forecasts else None
 
     def plan(self, request: Request, targets: Sequence[Target]) -> Plan:
@@ -61,12 +63,11 @@ class Planner:
         hedging = self._hedging if call.raceable and not request.background else None
         if hedging or patience:
             request = request.streaming()
+        if not hedging and self._teaches_nobody(request):
+            call.record.routing = RoutingNote("the only target")
+            return Plan(request, self._lanes, Unobserved, patience)
         choice = self._size_up(request, targets)
-        if self._route.pick != "in-order" and len(targets) > 1:
-            reason = self._rank(choice, hedging)
-        else:
-            reason = "first in order" if len(targets) > 1 else "the only target"
-        note = call.record.routing = RoutingNote(reason)
+        note = call.record.routing = RoutingNote(self._put_in_order(choice, hedging))
         plan = Plan(
             request, [self._lanes[index] for index in choice.order], partial(self._lesson, choice), patience
         )
@@ -84,6 +85,24 @@ class Planner:
         if self._hedging and not request.background and winner.first_visible_ms is not None:
             self._hedging.count_answer((winner.started_ms + winner.first_visible_ms) / 1000)
 
+    def _teaches_nobody(self, request: Request) -> bool:
+        """Whether there is one target, which no route needs a forecast of. A benchmark seeds later runs."""
+        alone = len(self._lanes) == 1 and not self._profiles[0].consulted
+        return alone and request.call.record.purpose != "bench"
+
+    def _put_in_order(self, choice: _Choice, hedging: Hedging | None) -> str:
+        """Give the reason for the first. Targets that lack something that the request offers stay last."""
+        order, passed_over = choice.order, choice.request.call.record.passed_over
+        if len(order) == 1 or self._route.pick == "in-order":
+            return "first in order" if len(order) > 1 else "the only target"
+        reserves = [i for i in order[1:] if self._lanes[i].target.name in passed_over] if passed_over else []
+        if len(reserves) == len(order) - 1:
+            return "the only target that has all that is asked"
+        choice.order = order[: len(order) - len(reserves)]
+        reason = self._rank(choice, hedging)
+        choice.order += reserves
+        return reason
+
     def _size_up(self, request: Request, targets: Sequence[Target]) -> _Choice:
         size = len(prompt_bytes(request))
         choice = _Choice(request, [self._indexes[target.name] for target in targets], size // BYTES_PER_TOKEN)
@@ -93,7 +112,6 @@ class Planner:
         return choice
 
     def _rank(self, choice: _Choice, hedging: Hedging | None) -> str:
-        """Put the lanes in order, and give the reason for the first."""
         request, warm = choice.request, False
         measure: Measure = "first_token" if request.stream or request.needs_stream else "whole"
         kind = Kind(request.stream, measure, raced=hedging is not None)

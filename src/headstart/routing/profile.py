@@ -21,6 +21,7 @@ class Profile:
         self.series: defaultdict[Measure, Series] = defaultdict(lambda: Series(self._revise))
         self.revision = 0  # rises whenever a forecast changes abruptly, so that rankings cannot wait
         self.health = Health()
+        self.consulted = False  # whether any route chooses or hedges by its forecasts
         self.in_flight = 0
         self.ahead = 0  # tokens in the prompts that it has yet to answer
         self.last_tried = now

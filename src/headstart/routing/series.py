@@ -54,9 +54,11 @@ class _Suspicion:
         else:
             chance = 1 - forecast.spread.beyond(ratio * _MATERIAL)
         surprise = -math.log(chance) if chance > 0 else math.inf
-        if sample.cut_short:  # had it run on, it would have been one more surprising, on average
-            return surprise + 1 if self._slower else 0.0
-        return surprise
+        if not sample.cut_short:
+            return surprise
+        if self._slower:  # had it run on, it would have been one more surprising, on average
+            return surprise + 1
+        return min(surprise, _TOLERATED)  # a hedge that lost early is no evidence either way
 
 
 class Series:
