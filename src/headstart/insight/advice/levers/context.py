@@ -75,8 +75,11 @@ def replay(traffic: Traffic) -> Change | None:
 def _budget(shapes: list[_Shape], conversation: float) -> int:
     """Raised a little, if need be, so that a small error in counting does not decide whether a turn stays."""
     opening = _MARGIN * max(shape.opening for shape in shapes)
-    budgets = [round_up(opening + conversation * (1 + step / 10)) for step in range(5)]
     longest = max(shapes, key=lambda shape: shape.past)
+    exchange = 2 * longest.past / longest.turns
+    if 2 * exchange < longest.past:  # the model should still see what was said last
+        conversation = max(conversation, exchange)
+    budgets = [round_up(opening + conversation * (1 + step / 10)) for step in range(5)]
 
     def steady(budget: int) -> bool:
         room = HEADROOM * budget - longest.opening
