@@ -6,7 +6,7 @@ import { timeChart } from "./charts.js";
 import { card, h, note, stats, table } from "./dom.js";
 import { phasesCard } from "./phases.js";
 import { targetsCard } from "./targets.js";
-import { count, counted, dollars, duration, percent, speed } from "./units.js";
+import { count, counted, dollars, duration, percent, roughly, speed } from "./units.js";
 
 const PERCENTILE_COLORS = { p50: "teal", p95: "accent", p99: "pink" };
 const LAYERS = {
@@ -128,7 +128,7 @@ function racesCard(all) {
 }
 
 function spendCard({ timeline, overall }) {
-  const tokens = `${count(overall.input_tokens)} tokens in, ${percent(overall.cached_tokens, overall.input_tokens)} of them cached; ${count(overall.output_tokens)} out.`;
+  const tokens = `${roughly(overall.input_tokens)} tokens in, ${percent(overall.cached_tokens, overall.input_tokens)} of them cached; ${roughly(overall.output_tokens)} out.`;
   const part = (name, color, key) => ({
     name,
     color,

@@ -4,6 +4,7 @@ const NOTHING = "–";
 const orNothing = (show) => (value) => (value == null ? NOTHING : show(value));
 
 export const count = orNothing((value) => value.toLocaleString("en-US"));
+export const roughly = (value) => value.toLocaleString("en-US", { notation: "compact" });
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const speed = orNothing((value) => value.toFixed(value < 9.95 && value % 1 ? 1 : 0));
 export const percent = (part, whole) => (whole ? `${+((100 * part) / whole).toFixed(1)}%` : NOTHING);
