@@ -125,7 +125,7 @@ class CallRecord(Struct, kw_only=True):
     @property
     def serving(self) -> AttemptRecord | None:
         """The attempt that answered, or else the last one to fail."""
-        attempts = self.attempts
+        attempts = [] if self.cache == "similar" else self.attempts  # the cache overtook them
         if len(attempts) <= 1:
             return attempts[0] if attempts else None
         if running := [attempt for attempt in attempts if attempt.outcome in ("ok", "cancelled")]:

@@ -75,7 +75,7 @@ class _Recording:
             self._before_first_output(batch)
         if self._said is not None:
             self._said += [event.text for event in batch.events if isinstance(event, Text)]
-        if not record.attempts:  # a cache is answering, so no meter sees this
+        if not record.attempts or record.cache == "similar":  # a cache is answering, so no meter sees this
             self._read_totals(batch)
         self._complete = batch.final
         return batch

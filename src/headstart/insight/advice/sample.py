@@ -33,7 +33,7 @@ def since_last_change(calls: Sequence[CallRecord], route: Route) -> Sequence[Cal
         first = next((at for at, call in enumerate(calls) if marked(call)), 0)
         # Only long prompts get a prefix note, so a smaller call without a mark proves nothing.
         size = min((call.sizes.total for call in calls if marked(call)), default=0)
-        sent_on = [call for call in calls[:first] if call.outcome == "ok" and call.attempts]
+        sent_on = [call for call in calls[:first] if call.outcome == "ok" and call.serving]
         if any(call.sizes.total >= size for call in sent_on):
             calls = calls[first:]
     return calls
