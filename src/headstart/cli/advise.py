@@ -1,13 +1,11 @@
 """`headstart advise`: where the time goes, what to change, and what that will gain."""
 
-import time
 from pathlib import Path
 
 import msgspec
 
+from headstart.cli.options import start_of
 from headstart.config.load import load_config
-from headstart.config.values import Duration
-from headstart.core.errors import UserError
 
 
 def advise(
@@ -31,11 +29,7 @@ def advise(
     from headstart.insight.advice.text import print_counsel
     from headstart.ledger.history import open_history
 
-    try:
-        start = time.time() - Duration.parse(since)
-    except ValueError as error:
-        raise UserError(f"--since: {error}") from error
-    settings = load_config(config)
+    start, settings = start_of(since), load_config(config)
     with open_history(settings) as history:
         result = counsel(settings, recent_calls(history, settings, start, route))
     if json:

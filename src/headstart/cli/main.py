@@ -22,7 +22,7 @@ COMMANDS = {
 
 def application() -> App:
     summary = "The LLM gateway that keeps a latency budget."
-    app = App(name="headstart", help=summary, default_parameter=Parameter(negative_iterable=()))
+    app = App(name="headstart", help=summary, default_parameter=Parameter(negative=()))
     for place, (name, does) in enumerate(COMMANDS.items()):
         app.command(f"headstart.cli.{name}:{name}", name=name, help=does, sort_key=place)
     return app
