@@ -69,6 +69,44 @@ async def test_pasted_chunks_are_cut_to_what_bears_on_the_question(message):
     assert text.count("```") % 2 == 0
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            "",
+            f"Question: {QUESTION}\n\n" + " ".join(f"Follow rule {n} of the house style." for n in range(20)),
+        ),
+        ("", f"{QUESTION}\n\nCan you answer briefly?"),
+        ("", "I am writing about the lighthouse keeper of Skarvik.\nWhat is her name?"),
+        ("", "Can I return a copper letter? Yes.\n\nName the lighthouse keeper of Skarvik."),
+        ("Question: what is a meadow?\nAnswer: grass.\n\n", QUESTION),
+    ],
+    ids=itertools.count(),
+)
+async def test_what_else_reads_like_a_question_does_not_hide_the_real_one(before, after):
+    text = await fitted(user(f"{before}{haystack()}\n\n{after}"))
+    assert NEEDLE in text and text.endswith(after)
+
+
+async def test_a_question_that_is_a_member_of_json_is_found():
+    text = await fitted(user(json.dumps({"documents": haystack().split("\n\n"), "question": QUESTION})))
+    kept = json.loads(text.splitlines()[-1])
+    assert kept["question"] == QUESTION and NEEDLE in " ".join(kept["documents"])
+
+
+@pytest.mark.parametrize("lead_in", ["", "Data: ", "Given "])
+@pytest.mark.parametrize("item", [str, lambda text: {"text": text}])
+async def test_json_on_the_questions_own_line_stays_valid(lead_in, item):
+    data = json.dumps(list(map(item, haystack().split("\n\n"))))
+    text = await fitted(user(f"{lead_in}{data} {QUESTION}"))
+    assert NEEDLE in str(json.loads(text[text.index("[") :].removesuffix(QUESTION)))
+
+
+async def test_a_follow_up_is_read_with_the_question_before_it():
+    earlier = assistant("Read.") + user("Is there a lighthouse keeper in Skarvik?") + assistant("Yes.")
+    assert NEEDLE in await fitted(user(haystack()) + earlier + user("And her name?"))
+
+
 async def test_a_question_of_several_paragraphs_stays_whole():
     question = f"I am writing a report on the coast for my class.\n\n{QUESTION}\nGive the full name."
     assert (await fitted(user(f"{haystack()}\n\n{question}"))).endswith(question)

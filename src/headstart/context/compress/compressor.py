@@ -17,6 +17,7 @@ SHARE = 1 / 3  # documents are cut to this share before any history is dropped f
 LONG_TOKENS = 300  # a user's message from this size on is taken to hold documents
 SHORT_TOKENS = 50  # no turn below this size is worth taking apart
 MAX_TOKENS = 1_000_000  # more would take many seconds, and is left to be refused
+EARLIER_QUESTIONS = 2  # that help to rank documents for a follow-up
 ENTRY_CHARS = 200  # what remembering a turn costs beyond its text
 
 
@@ -108,7 +109,9 @@ class Documents:
         if not (fresh and tokens < sum(self._spare[at] for at in fresh) <= MAX_TOKENS):
             return texts
         documents = [passage for at in fresh for passage in self._open[at]]
-        return texts | await asyncio.to_thread(compress, documents, self._asking(), int(tokens))
+        return texts | await asyncio.to_thread(
+            compress, documents, self._asking(), int(tokens), self._earlier()
+        )
 
     def _still_apt(self, sent: Sent) -> bool:
         if self._question is None:
@@ -117,6 +120,13 @@ class Documents:
         # A question that brings documents of its own is not about the earlier ones.
         self_contained = self._sizes[self._question] >= LONG_TOKENS
         return sent.question == keys[self._question] or (self_contained and sent.question in keys)
+
+    def _earlier(self) -> str:
+        if self._question is None or self._sizes[self._question] >= LONG_TOKENS:
+            return ""
+        before = zip(self._turns[: self._question], self._sizes, strict=False)
+        asked = [turn.text for turn, size in before if turn.role == "user" and size < SHORT_TOKENS]
+        return " ".join(asked[-EARLIER_QUESTIONS:])
 
     def _asking(self) -> list[Passage]:
         since = self._turns[self._question or 0 :]

@@ -8,49 +8,73 @@ from dataclasses import dataclass
 from headstart.context.compress.pieces import Piece
 
 REACH_TOKENS = 150  # how far from either end of the message the question is looked for
+FAR_TOKENS = 600  # the same for a labelled one, which long instructions may surround
 ASIDE_TOKENS = 40  # a paragraph this short, at either end, is likely an instruction
+MAX_STRAYS = 2  # a sign that is more common than this belongs to the documents
 
-_SIGNS = (  # surest first
-    re.compile(r"\W{0,4}(?:(?:user|my|the)[ _])?(?:question|query)\W{0,3}[:>]", re.I),
-    re.compile(r".*[?\uff1f]\W{0,8}$", re.S),
-    re.compile(r"(?:q:|who|what|when|where|which|why|how)\b[^.]*$", re.I),
+_LABEL = re.compile(r"\W{0,4}(?:(?:user|my|the)[ _])?(?:question|query)\W{0,3}[:>]", re.I)
+_QUESTION_MARK = re.compile(r".*[?\uff1f]\W{0,8}$", re.S)
+_QUESTION_WORD = re.compile(r"(?:q:|who|what|when|where|which|why|how)\b[^.]*$", re.I)
+_SEARCHES = (  # surest first
+    (_LABEL, REACH_TOKENS),
+    (_QUESTION_MARK, REACH_TOKENS),
+    (_QUESTION_WORD, REACH_TOKENS),
+    (_LABEL, FAR_TOKENS),
 )
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
     text: str  # what documents are ranked against
+    hints: str  # what may belong to it, or be the real one; it counts for less
     required: list[Piece]  # the question and what belongs to it
     asides: list[Piece]  # kept ahead of any document, if there is room
 
 
 def find_question(pieces: Sequence[Piece]) -> Question:
     prose = [piece for piece in pieces if piece.kind == "sentence" and piece.text.strip()]
-    if not prose:  # whatever is asked is in the code
-        return Question("", [piece for piece in pieces if piece.kind != "json"], [])
-    head, tail = _within_reach(prose), _within_reach(prose[::-1])
-    sign, asking = next(
-        ((sign, piece) for sign in _SIGNS for piece in tail + head if sign.match(piece.text)), (None, tail[0])
-    )
-    at = prose.index(asking)
+    asides = _strays([piece for piece in pieces if piece.kind == "json"], _LABEL)
+    if not prose:  # whatever is asked is in the code, or in a member of the JSON
+        return Question(_text(asides), "", [piece for piece in pieces if piece.kind != "json"], asides)
+    sign, at, closes = _asking(prose)
     first, last = _line_around(prose, at)
-    if sign is _SIGNS[0]:  # a label, which may stand on a line of its own
+    if sign is _LABEL:  # which may stand on a line of its own
         first = at
-        last = min(last + (sign.sub("", asking.text).strip(" *\r\n") == ""), len(prose) - 1)
+        last = min(last + (sign.sub("", prose[at].text).strip(" *\r\n") == ""), len(prose) - 1)
     focus = prose[first : last + 1]
-    closes = asking in tail and (asking not in head or at >= len(prose) / 2 or len(head) == len(prose))
     required = prose[first:] if closes else prose[: last + 1]
-    if sign is None:  # nothing reads as a question, so it may as well be the opening line
+    if sign is None:  # nothing reads as a question, so it may as well be the opening line, or further in
         focus = focus + _aside(prose, prose[0])
-    neighbours = [prose[0], prose[-1], asking, *prose[max(first - 1, 0) : first]]
-    asides = [piece for near in neighbours for piece in _aside(prose, near)]
-    return Question("".join(piece.text for piece in focus), _with_its_code(pieces, required), asides)
+        asides += _strays(prose, _LABEL) or _strays(prose, _QUESTION_MARK)
+    neighbours = [prose[0], prose[-1], prose[at], *prose[max(first - 1, 0) : first]]
+    asides += [piece for near in neighbours for piece in _aside(prose, near)]
+    return Question(_text(focus), _text(required + asides), _with_its_code(pieces, required), asides)
 
 
-def _within_reach(pieces: Sequence[Piece]) -> list[Piece]:
+def _asking(prose: Sequence[Piece]) -> tuple[re.Pattern[str] | None, int, bool]:
+    """The sign that was found, the piece that shows it, and whether it follows the documents."""
+    for sign, reach in _SEARCHES:
+        head = range(_within(prose, reach))
+        tail = range(len(prose) - _within(prose[::-1], reach), len(prose))
+        for at in (*reversed(tail), *head):
+            if sign.match(prose[at].text):
+                later = at not in head or at >= len(prose) / 2 or len(head) == len(prose)
+                return sign, at, at in tail and later
+    return None, len(prose) - 1, True
+
+
+def _within(pieces: Sequence[Piece], reach: int) -> int:
     totals = itertools.accumulate(piece.tokens for piece in pieces)
-    count = sum(1 for _ in itertools.takewhile(lambda total: total <= REACH_TOKENS, totals))
-    return list(pieces[: max(count, 1)])
+    return max(sum(1 for _ in itertools.takewhile(lambda total: total <= reach, totals)), 1)
+
+
+def _strays(pieces: Sequence[Piece], sign: re.Pattern[str]) -> list[Piece]:
+    found = [piece for piece in pieces if sign.match(piece.text)]
+    return found if len(found) <= MAX_STRAYS else []
+
+
+def _text(pieces: Sequence[Piece]) -> str:
+    return " ".join(piece.text for piece in pieces)
 
 
 def _line_around(prose: Sequence[Piece], at: int) -> tuple[int, int]:

@@ -16,18 +16,20 @@ SATURATION, LENGTH_BIAS = 1.2, 0.75  # BM25's usual k1 and b
 OWN_WEIGHT = 0.5
 PAIR_WEIGHT = 0.3  # of two of the question's words side by side
 LEAD_BONUS = 0.1  # a block's opening tends to say what it is about
+HINT_WEIGHT = 0.4  # of a word that stands near the question, or in an earlier one
 ROOT_LETTERS = 5  # so that "Egypt" meets "Egyptian", which stemming keeps apart
 FENCE_BONUS = 0.5  # code seldom shares words with a question, and is seldom there by chance
 
 
-def relevance(pieces: Sequence[Piece], question: str) -> dict[Piece, float]:
+def relevance(pieces: Sequence[Piece], question: str, hints: str) -> dict[Piece, float]:
     stems = Words()
 
     def words(text: str) -> list[str]:
         return [stem[:ROOT_LETTERS] if stem.isalpha() else stem for stem in stems(text)]
 
     asked = words(question)
-    weights = dict.fromkeys(asked, 1.0) | dict.fromkeys(_pairs(asked), PAIR_WEIGHT)
+    weights = dict.fromkeys(words(hints), HINT_WEIGHT)
+    weights |= dict.fromkeys(asked, 1.0) | dict.fromkeys(_pairs(asked), PAIR_WEIGHT)
     terms = {piece: (found := words(piece.text)) + _pairs(found) for piece in pieces}
 
     blocks: defaultdict[int, list[str]] = defaultdict(list)

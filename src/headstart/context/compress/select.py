@@ -13,10 +13,13 @@ REPEAT_CHARS = 30  # shorter pieces, such as "Yes." or a number, recur without b
 MAX_TRIES = 8
 
 
-def compress(documents: Sequence[Passage], asking: Sequence[Passage], tokens: int) -> dict[JsonPath, str]:
+def compress(
+    documents: Sequence[Passage], asking: Sequence[Passage], tokens: int, earlier: str = ""
+) -> dict[JsonPath, str]:
     """New texts for `documents` that take `tokens` in all, or as few more as the question allows.
 
     `asking` is the message with the question. It may be among the documents, and then the question stays.
+    `earlier` is what was asked before, which a follow-up leans on.
     The result is empty where nothing sensible can be done.
     """
     try:
@@ -25,7 +28,8 @@ def compress(documents: Sequence[Passage], asking: Sequence[Passage], tokens: in
         return {}
     pieces = [piece for tree in trees.values() for piece in _leaves(tree)]
     required = set(question.required).intersection(pieces)
-    scores = relevance([piece for piece in pieces if piece not in required], question.text)
+    optional = [piece for piece in pieces if piece not in required]
+    scores = relevance(optional, question.text, f"{question.hints} {earlier}")
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     ranked = [piece for piece in question.asides if piece in scores] + ranked
 

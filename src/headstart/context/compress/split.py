@@ -21,8 +21,10 @@ MAX_DEPTH = 12
 MAX_FALSE_STARTS = 20  # each failed parse costs a pass over the text
 
 _FENCE = re.compile(r"^([ \t]*(`{3,}|~{3,})([^`\n]*)\n)(.*?)(^[ \t]*\2[`~]*[ \t\r]*$\s*|\Z)", re.M | re.S)
-_JSON_START = re.compile(r"^(?:\w[^\n{\[]{0,200}: +)?(\{(?=\s*\")|\[(?=\s*[-\d\"{\[]))", re.M)
+_LEAD_IN = r"\w[^\n{\[]{0,200}: +|\w[\w ,.']{0,200} (?!\[\s*[-\d])"  # after mere words, [1] is a citation
+_JSON_START = re.compile(rf"^(?:{_LEAD_IN})?" + r'(\{(?=\s*")|\[(?=\s*[-\d"{\[]))', re.M)
 _LINE_END = re.compile(r"[ \t\r]*(?:\Z|\n(?:[ \t\r]*\n)*)")
+_WORDS_FOLLOW = re.compile(r"[.,]?\s+")
 _PARAGRAPH_END = re.compile(r"\n(?:[ \t\r]*\n)+")
 _LINE_BREAK = re.compile(r"\n(?:[ \t\r]*\n)*")
 # Not after an initial or a short title, as in "J. Smith" and "Dr. Who".
@@ -67,12 +69,13 @@ class Splitter:
     def _unfenced(self, text: str, needs: tuple[Piece, ...], depth: int) -> Iterator[Part]:
         done = 0
         for start, end in _json_spans(text):
-            if line_end := _LINE_END.match(text, end):
+            line_end = _LINE_END.match(text, end)
+            if after := line_end or (end - start > ATOM_CHARS and _WORDS_FOLLOW.match(text, end)):
                 yield from self._lines(text[done:start], needs)
-                inline = start > 0 and text[start - 1] != "\n"
+                inline = not line_end or (start > 0 and text[start - 1] != "\n")
                 value = self._json(text[start:end], needs, depth)
-                yield Group([value], closing=line_end[0], gap=GAP + line_end[0] if inline else "")
-                done = line_end.end()
+                yield Group([value], closing=after[0], gap=GAP + after[0] if inline else "")
+                done = after.end()
         yield from self._lines(text[done:], needs)
 
     def _json(self, text: str, needs: tuple[Piece, ...], depth: int) -> Part:
