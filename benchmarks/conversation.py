@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 from benchmarks.retrieval_data import rows
 from headstart.bench.simulated import Model, PrefixCache, Received, SimulatedProvider
 from headstart.config.load import parse_config
+from headstart.context.fit import HEADROOM
 from headstart.context.tokens import Calibration, text_tokens
 from headstart.core.handler import collect
 from headstart.gateway import Gateway
@@ -71,16 +72,18 @@ async def take_turns(calls, exchanges, window):
 def count_errors(exchanges):
     """Against a real tokenizer, for stretches of ten exchanges: the estimate as it is, and as calibrated."""
     tokenizer = Tokenizer.from_file(hf_hub_download(TOKENIZER, "tokenizer.json"))
-    calibration, raw, calibrated = Calibration(), [], []
+    calibration, raw, calibrated, filled = Calibration(), [], [], []
     for at in range(0, len(exchanges), 10):
         texts = [text for exchange in exchanges[at : at + 10] for text in exchange]
         estimate, true = sum(map(text_tokens, texts)), sum(len(tokenizer.encode(text)) for text in texts)
         raw.append(estimate / true - 1)
         calibrated.append(estimate * calibration.scale / true - 1)
+        filled.append(HEADROOM * true / (estimate * calibration.cautious_scale))
         calibration.observe(estimate, true)
     for name, errors in (("estimated", raw), ("calibrated", calibrated[1:])):
         spread = f"median {statistics.median(errors):+.1%}, from {min(errors):+.1%} to {max(errors):+.1%}"
         print(f"{name} tokens against {TOKENIZER}'s, {len(errors)} prompts: {spread}")
+    print(f"a prompt filled to the brim takes {min(filled):.1%} to {max(filled):.1%} of the budget")
 
 
 async def main():

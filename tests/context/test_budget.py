@@ -21,6 +21,7 @@ from tests.context.prompts import (
     body,
     chatter,
     filler,
+    haystack,
     messages_of,
     tool_step,
     user,
@@ -112,6 +113,16 @@ async def test_the_budget_is_in_the_models_own_tokens_once_it_has_reported(scale
     budget = Budget(lambda request: int(prompt_tokens(request) * scale), max_tokens=1000)
     sizes = [budget.count(await budget.fit(chatter(turn))) for turn in range(1, 40)]
     assert 800 < max(sizes) <= 1000
+
+
+async def test_the_budget_holds_for_the_densest_kind_of_text_that_was_seen():
+    def count(request):
+        return int(prompt_tokens(request) * (1.12 if "Dense" in outline(request).question.text else 1))
+
+    budget = Budget(count, max_tokens=1000, compress=True)
+    for seed, kind in enumerate(["Dense", *["Plain"] * 10, "Dense"]):
+        sent = await budget.fit(user(f"{haystack(seed=seed)}\n\n{kind}: {QUESTION}"))
+    assert 900 < count(sent) <= 1000
 
 
 async def test_overhead_seen_on_short_prompts_does_not_refuse_a_long_one():

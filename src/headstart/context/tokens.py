@@ -2,8 +2,9 @@
 
 import math
 import string
+from collections import deque
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from headstart.core.request import Request, per_request
 from headstart.wire.outline import JsonPath, outline
@@ -11,6 +12,8 @@ from headstart.wire.outline import JsonPath, outline
 CHARS_PER_TOKEN = 4
 TURN_TOKENS = 4  # a chat template's own marks around each message
 MEDIA_TOKENS = 1000  # an image or a file, whose true cost only the provider knows
+RECENT_PROMPTS = 100
+MAX_MARGIN = 1.15  # over the usual scale, so that one odd prompt cannot shrink every other
 
 _KINDS = {
     b"a": string.ascii_letters.encode(),
@@ -64,11 +67,21 @@ class Calibration(Struct):
     estimated: float = 0.0
     reported: float = 0.0
     longest: int = 0
+    ratios: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_PROMPTS))
+
+    @property
+    def cautious_scale(self) -> float:
+        """Some texts take more tokens than most, and a budget must hold for those too."""
+        return min(max(self.scale, max(self.ratios, default=0)), MAX_MARGIN * self.scale)
 
     def observe(self, estimated: int, reported: int) -> None:
         # In a tiny prompt the template outweighs the text; and no tokenizer is this far off.
         if estimated < 30 or not estimated / 2 <= reported <= estimated * 6:
             return
+        if estimated > 2 * self.longest:  # what far shorter prompts showed was mostly their template
+            self.ratios.clear()
+        if 2 * estimated >= self.longest:
+            self.ratios.append(reported / estimated)
         self.estimated = 0.7 * self.estimated + estimated
         self.reported = 0.7 * self.reported + reported
         self.longest = max(self.longest, estimated)
