@@ -30,7 +30,6 @@ async def test_the_command_creates_lists_and_revokes_while_the_gateway_runs(gate
     await eventually(lambda: gw.core.keys.required)
     assert (await gw.chat(ask("sim/m"))).status == 401
     assert (await gw.chat(ask("sim/m"), headers={"x-api-key": secret})).status == 200
-    assert not any(secret.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
     [listed] = json.loads((await keys("list", "--json")).stdout)["keys"]
     assert (listed["name"], listed["routes"], listed["rpm"]) == ("app", ["sim/*"], 9)
     assert "taken" in (await keys("create", "app", check=False)).stderr
@@ -39,6 +38,9 @@ async def test_the_command_creates_lists_and_revokes_while_the_gateway_runs(gate
     await eventually(lambda: gw.core.keys.named("app").revoked)
     assert (await gw.chat(ask("sim/m"), headers={"x-api-key": secret})).status == 401
     assert (await gw.chat(ask("sim/m"))).status == 401
+
+    await gw.stop()  # first, since reading SQLite's files would free this process's locks on them
+    assert not any(secret.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
 
 async def test_every_route_but_health_needs_a_key_and_all_but_v1_an_admins(gateway):

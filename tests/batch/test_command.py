@@ -72,6 +72,7 @@ def test_a_table_through_a_running_gateway_and_a_second_run_for_what_failed(
         (Reading(), {"prompt": "Hello"}, "the request names no model; pass --model"),
         (Reading(model="m", template="{text}"), {"txt": "x"}, "no column named text, only txt"),
         (Reading(), {"body": ask("m", json.loads("[" * 200 + "]" * 200))}, "the body is nested too deeply"),
+        (Reading(model="m", template="{a} {b}"), {"id": "Total", "a": "", "b": ""}, "a is empty"),
         (Reading(), {"url": "/v1/images", "body": ask("m")}, "url must be"),
     ],
 )

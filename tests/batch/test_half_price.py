@@ -28,6 +28,13 @@ async def test_openai(gateway, simulated, batches, tmp_path):
     assert job.cost_usd == sum(call["cost_usd"] for call in await gw.calls()) == 8 / 2
 
 
+async def test_a_fault_of_ours_fails_its_line_and_ends_the_job(gateway, simulated, batches, monkeypatch):
+    monkeypatch.setattr("headstart.batch.handoff.encode", None)
+    client = batches(await gateway((await simulated()).toml("openai")))
+    job, [result] = await client.finish(await client.begin([ask("openai/m")], metadata=HALF_PRICE))
+    assert (job.status, result["error"]["code"]) == ("completed", "internal_error")
+
+
 async def test_anthropic_is_given_a_job_once_although_the_gateway_restarts(gateway, batches):
     orders, looks, state = [], [], {"id": "msgbatch_1", "processing_status": "in_progress"}
     usage = {"input_tokens": 1, "output_tokens": 2}

@@ -1,4 +1,4 @@
-"""A real gateway process over a frozen PostgreSQL, and over a full disk."""
+"""A frozen PostgreSQL, a slow database and a full disk."""
 
 import asyncio
 import json
@@ -92,3 +92,13 @@ def test_on_a_full_disk_a_limited_key_has_its_allowance_and_is_charged_later(
     served.process.terminate()
     assert served.process.wait() == 0
     assert json.loads(headstart("keys", "list", *options).stdout)["keys"][0]["spent"] == pytest.approx(0.4)
+
+
+async def test_one_slow_read_does_not_make_the_store_read_as_empty(gateway, monkeypatch):
+    ledger = (await gateway()).core.ledger
+    ledger.store.put("space", "key", b"1")
+    await ledger.flush()
+    with monkeypatch.context() as slow:
+        slow.setattr("headstart.ledger.store.LOOKUP_WAIT", 0)
+        assert await ledger.store.get("space", "key") is None
+    assert await ledger.store.items("space") == [("key", b"1")]

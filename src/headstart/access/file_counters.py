@@ -1,6 +1,7 @@
 """Balances for the workers of one machine, in their own SQLite file: no call waits behind records."""
 
 import asyncio
+import fcntl
 import sqlite3
 import time
 from collections.abc import Callable
@@ -35,8 +36,8 @@ class FileCounters:
 
     async def _change(self, key: Key, change: Callable[[Balance], T]) -> T:
         try:
-            return await asyncio.wrap_future(self._thread.submit(self._change_now, key.name, change))
-        except sqlite3.Error as error:
+            return await asyncio.wrap_future(self._thread.submit(self._change_now, key.digest, change))
+        except (sqlite3.Error, OSError) as error:
             raise CountersDown(f"{self._file}: {error}") from error
 
     def _change_now(self, name: str, change: Callable[[Balance], T]) -> T:
@@ -51,7 +52,10 @@ class FileCounters:
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self._file, timeout=2, isolation_level=None)
-        connection.execute("PRAGMA journal_mode = WAL")
+        # SQLite does not wait its turn to switch a new file to WAL, and a failure would read as an outage.
+        with self._file.with_suffix(".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("CREATE TABLE IF NOT EXISTS balances_v1 (name TEXT PRIMARY KEY, balance BLOB)")
         return connection

@@ -30,6 +30,7 @@ class Keyring:
         self._by_digest: dict[str, Key] = {}
         self._copied: list[Key] | None = None
         self._unsaved: defaultdict[str, float] = defaultdict(float)
+        self._refreshing = asyncio.Lock()
 
     @classmethod
     @asynccontextmanager
@@ -42,7 +43,7 @@ class Keyring:
             yield keyring
         finally:
             await tasks.close()
-            if keyring._unsaved:
+            if keyring._unsaved or keyring._refreshing.locked():
                 await keyring.refresh()
 
     @property
@@ -61,10 +62,17 @@ class Keyring:
 
     async def refresh(self) -> None:
         """Save what has been spent, and take up what others have changed."""
+        await asyncio.shield(self._refresh_in_turn())
+
+    async def _refresh_in_turn(self) -> None:
+        async with self._refreshing:  # or an older reading could replace a newer one
+            await self._refresh()
+
+    async def _refresh(self) -> None:
         saving, self._unsaved = self._unsaved, defaultdict(float)
         run = self._database.write if saving else self._database.read
         try:
-            keys = await asyncio.shield(run(lambda connection: _exchange(connection, saving)))
+            keys = await run(lambda connection: _exchange(connection, saving))
         except DatabaseUnavailable as error:
             log.debug("keys stay as they were: %s", error)  # the ledger reports the outage
             for name, dollars in saving.items():

@@ -108,7 +108,7 @@ class Limits:
 
     async def _settle(self, record: CallRecord, reserving: asyncio.Task[_Reservation] | None) -> None:
         dollars = await self._prices.known_cost(record)
-        tokens = record.input_tokens + record.output_tokens if record.attempts else 0
+        tokens = record.input_tokens + record.output_tokens if record.serving else 0
         if reserving and not (reserved := await reserving).denial:
             try:
                 await reserved.counters.settle(reserved.key, reserved.claim, Claim(tokens, dollars))

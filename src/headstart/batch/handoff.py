@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from headstart.batch.calling import perform, request_for
-from headstart.batch.job import EMBEDDINGS, Line, Part, refused, unsent
+from headstart.batch.job import EMBEDDINGS, Line, Part, crashed, refused, unsent
 from headstart.batch.progress import Progress
 from headstart.batch.vendors import Outcome, vendor_for
 from headstart.core.errors import CallError, Forbidden
@@ -61,6 +61,9 @@ class Handoff:
             target, path, body = self._encoded(line)
         except CallError as error:
             await self._progress.add(refused(line, "", error))
+            return
+        except Exception:  # noqa: BLE001 (`crashed` logs it)
+            await self._progress.add(crashed(self._progress.job, line))
             return
         group = self._gathered.setdefault((target.name, path), [])
         group.append((line, body))
@@ -131,14 +134,18 @@ class Handoff:
                     await self._deliver(line, target, outcome)
 
     async def _deliver(self, line: Line, target: Target, outcome: Outcome) -> None:
-        request = request_for(self._gateway, self._progress.job, line)
-        if line.endpoint == EMBEDDINGS:
-            request.call.record.api = "embeddings"
-        recorded = partial(self._gateway.pipeline.through, partial(self._replay, target, outcome))
+        gateway, job, call_id = self._gateway, self._progress.job, ""
+        recorded = partial(gateway.pipeline.through, partial(self._replay, target, outcome))
         try:
-            result = await perform(self._gateway, line, request, recorded)
+            request = request_for(gateway, job, line)
+            call_id = request.call.record.id
+            if line.endpoint == EMBEDDINGS:
+                request.call.record.api = "embeddings"
+            result = await perform(gateway, line, request, recorded)
         except CallError as error:
-            result = refused(line, request.call.record.id, error)
+            result = refused(line, call_id, error)
+        except Exception:  # noqa: BLE001 (`crashed` logs it)
+            result = crashed(job, line)
         await self._progress.add(result)
 
     @asynccontextmanager

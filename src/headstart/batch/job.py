@@ -1,5 +1,6 @@
 """A job, its lines and their results."""
 
+import logging
 import secrets
 import time
 from typing import Literal, TypeAlias
@@ -10,6 +11,8 @@ from msgspec import Raw, Struct
 from headstart.core.errors import CallError
 from headstart.core.types import Api, JsonObject
 from headstart.wire.answers import error_body
+
+log = logging.getLogger(__name__)
 
 Status: TypeAlias = Literal[
     "validating", "in_progress", "cancelling", "completed", "failed", "expired", "cancelled"
@@ -124,6 +127,12 @@ def refused(line: Line, call_id: str, error: CallError) -> Result:
 
 def unsent(line: Line, code: str, why: str) -> Result:
     return Result(line.number, False, _written(line, None, _error(line, code, why)))
+
+
+def crashed(job: Job, line: Line) -> Result:
+    """While an exception is being handled: even a fault of ours fails only its own line."""
+    log.exception("line %d of %s failed", line.number, job.id)
+    return unsent(line, "internal_error", "the gateway failed; its log has the cause")
 
 
 def _error(line: Line, code: str, message: str) -> JsonObject:

@@ -84,7 +84,9 @@ class Reading:
             cell = row.fields[column_name(name)] if column_name(name) in row.fields else row.require(name)
             return "" if cell is None else _text(cell)
 
-        return _PLACEHOLDER.sub(value, self.template or "")
+        template = self.template or ""
+        row.require(*_PLACEHOLDER.findall(template))  # a row of totals, say, is not worth paying for
+        return _PLACEHOLDER.sub(value, template)
 
     def _check(self, row: Row, line: Line) -> None:
         allowed = [self.endpoint] if self.endpoint else list(ENDPOINTS)

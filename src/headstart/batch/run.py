@@ -8,7 +8,7 @@ from pathlib import Path
 from headstart.batch.calling import call_line
 from headstart.batch.files import Files
 from headstart.batch.handoff import Handoff
-from headstart.batch.job import Job, Line, Status, unsent
+from headstart.batch.job import Job, Line, Status, crashed, unsent
 from headstart.batch.jobs import Jobs
 from headstart.batch.pace import Pace
 from headstart.batch.progress import SAVE_SECONDS, Progress
@@ -40,9 +40,11 @@ class Run:
         await progress.change(lambda job: setattr(job, "announced", True))
 
     async def _read_input(self, file_id: str) -> None:
-        job, total, problem = self._progress.job, 0, "the file holds no requests"
+        job, total = self._progress.job, 0
+        found = await self._files.owned_by(job.owner, file_id)
+        problem = "the file holds no requests" if found else "the file was deleted before it was read"
         with tempfile.NamedTemporaryFile(suffix=".jsonl") as copy:
-            for file in await self._files.owned_by(job.owner, file_id):
+            for file in found:
                 async for data in self._files.content(file):
                     await asyncio.to_thread(copy.write, data)
             copy.flush()
@@ -86,9 +88,8 @@ class Run:
         async def call(line: Line) -> None:
             try:
                 result = await call_line(gateway, progress.job, line, pace)
-            except Exception:
-                log.exception("line %d of %s failed", line.number, progress.job.id)
-                result = unsent(line, "internal_error", "the gateway failed; its log has the cause")
+            except Exception:  # noqa: BLE001 (`crashed` logs it)
+                result = crashed(progress.job, line)
             finally:
                 pace.leave()
             await progress.add(result)

@@ -19,7 +19,7 @@ TIDY_SECONDS = 3600
 
 
 class Runner:
-    """In a serving gateway, whose leader takes up the jobs that nobody holds."""
+    """In a serving gateway. A job starts where it was made; the leader takes up those that nobody holds."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -37,10 +37,13 @@ class Runner:
             log.debug("jobs wait for the database: %s", error)  # the ledger reports the outage
             return
         for job in jobs:
-            ours = job.input_file or (job.total and job.config_file == gateway.config.file)
-            if ours and job.id not in self._running:
-                task = self._running[job.id] = gateway.tasks.spawn(run_if_free(gateway, job.id))
-                task.add_done_callback(partial(self._running.pop, job.id))
+            if job.input_file or (job.total and job.config_file == gateway.config.file):
+                self.take_up(job.id)
+
+    def take_up(self, job_id: str) -> None:
+        if job_id not in self._running:
+            task = self._running[job_id] = self._gateway.tasks.spawn(run_if_free(self._gateway, job_id))
+            task.add_done_callback(partial(self._running.pop, job_id))
 
 
 async def run_if_free(gateway: Gateway, job_id: str) -> None:

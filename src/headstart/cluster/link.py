@@ -53,7 +53,9 @@ class RedisLink:
 
     async def claim(self, name: str, value: bytes) -> bytes:
         """Set `name` unless it is set, and return the value in force."""
-        steps = self.client.pipeline().set(f"headstart:1:{name}", value, nx=True).get(f"headstart:1:{name}")
+        steps = self.client.pipeline()
+        steps.set(f"headstart:1:{name}", value, nx=True)
+        steps.get(f"headstart:1:{name}")
         return bytes((await self.ask(steps.execute, LONG_WAIT_SECONDS))[1])
 
     async def _unless_silent(self, asking: asyncio.Future[T], wait: float) -> T:

@@ -19,6 +19,8 @@ T = TypeVar("T")
 # Seconds. A lookup is on a call's path; a whole space, or anything just after start-up, may take longer.
 LOOKUP_WAIT, REMOTE_LOOKUP_WAIT, LONG_WAIT, LOCAL_SPACE_WAIT = 0.5, 0.1, 5.0, 60.0
 REST = 2.0  # how long a database that failed is left alone
+
+SLOW_READS = 3  # in a row; one alone is a busy moment, not an outage
 _TRIM_SLACK = 0.05  # trimming reads a whole index, so it frees this much of the bound in advance
 
 
@@ -32,6 +34,7 @@ class SqlStore:
         self._born_empty = not database.exists()
         self._opening_until = time.monotonic() + LONG_WAIT
         self._resting_until = 0.0
+        self._slow_reads = 0
 
     async def get(self, space: str, key: str) -> bytes | None:
         now = time.time()
@@ -119,9 +122,14 @@ class SqlStore:
             wait = max(wait, self._opening_until - now)  # what was cached before a restart is worth it
         try:
             async with asyncio.timeout(wait):
-                return await self._database.read(work)
+                found = await self._database.read(work)
         except (DatabaseUnavailable, TimeoutError) as error:
+            self._slow_reads += 1
+            if opened and isinstance(error, TimeoutError) and self._slow_reads < SLOW_READS:
+                return None
             if opened:  # else it is still opening, or the ledger has said why it cannot
                 log.warning("the store reads as empty for now: %s", str(error) or "the database is slow")
             self._resting_until = time.monotonic() + (REST if opened else REMOTE_LOOKUP_WAIT)
             return None
+        self._slow_reads = 0
+        return found

@@ -100,6 +100,7 @@ class BatchEndpoints:
             half_price=(order.metadata or {}).get("half_price", "").lower() == "true",
         )
         await self._jobs.add(job)
+        self.runner.take_up(job.id)
         return web.json_response(job.document())
 
     async def list_jobs(self, request: web.Request) -> web.Response:
