@@ -27,7 +27,7 @@ class Stage:
     concurrency: int | None = None  # None: open loop, each job at its own time
 
 
-@Parameter(name="*", group="Load", negative="")
+@Parameter(name="*", group="Load")
 @dataclass(frozen=True, kw_only=True)
 class Load:
     requests: _Count = None

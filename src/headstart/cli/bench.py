@@ -5,10 +5,8 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
 
 import uvloop
-from cyclopts import Parameter
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -25,7 +23,6 @@ from headstart.gateway import Gateway
 from headstart.insight import units
 from headstart.server.sockets import allow_many_sockets
 
-_Flag = Annotated[bool, Parameter(negative="")]
 _DEFAULT_LOAD = Load()
 
 
@@ -35,12 +32,12 @@ def bench(
     budget: str | None = None,
     timeout: str = "2m",
     key_env: str | None = None,
-    keep_caches: _Flag = False,
-    seed_router: _Flag = False,
+    keep_caches: bool = False,
+    seed_router: bool = False,
     max_cost: float = 1.0,
     html: Path | None = None,
     config: Path | None = None,
-    json: _Flag = False,
+    json: bool = False,
 ) -> None:
     """Measure routes, targets or other servers head to head.
 

@@ -38,10 +38,10 @@ def check(
     baseline: Path | None = None,
     tolerance: _Share = 0.1,
     save: Path | None = None,
-    prompts: Annotated[tuple[Path, ...], Parameter(consume_multiple=True, negative="")] = (),
+    prompts: Annotated[tuple[Path, ...], Parameter(consume_multiple=True)] = (),
     max_tokens: int | None = None,
     config: Path | None = None,
-    json: Annotated[bool, Parameter(negative="")] = False,
+    json: bool = False,
 ) -> None:
     """Exit with 1 if calls break their budget or regress, or if prompts have outgrown theirs.
 
