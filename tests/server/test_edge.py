@@ -7,7 +7,10 @@ import json
 import pytest
 
 from headstart.bench.simulated import Fault
-from tests.support.gateway import ask
+from headstart.config.load import load_config
+from headstart.core.errors import RateLimited
+from headstart.gateway import Gateway, Seat
+from tests.support.gateway import ask, write_config
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
 
@@ -87,6 +90,25 @@ async def test_past_max_calls_the_answer_is_429_at_once(gateway, simulated):
     first.cancel()
     await provider.until(lambda: not provider.open)
     assert (await gw.chat(ask("sim/m"))).status == 200
+
+
+async def test_workers_divide_a_targets_slots_and_its_queue(simulated, tmp_path):
+    provider = await simulated(faults=[Fault("stall")])
+    config = load_config(write_config(tmp_path, provider.toml("sim") + "max_concurrency = 4\nmax_queue = 6"))
+    async with Gateway.open(config, seat=Seat(index=1, workers=2)) as core:
+
+        async def call():
+            async with core.pipeline(
+                core.pipeline.request("chat", ask("sim/m"), purpose="", background=False)
+            ):
+                pass
+
+        calls = [asyncio.create_task(call()) for _ in range(9)]
+        await provider.until(lambda: len(provider.received) == 2)
+        assert [type(each.exception()) for each in calls if each.done()] == [RateLimited] * (9 - 2 - 3)
+        for each in calls:
+            each.cancel()
+        await asyncio.wait(calls)
 
 
 async def test_an_unknown_path_is_a_json_error(gateway):

@@ -69,6 +69,7 @@ def test_a_reload_drops_no_stream_and_a_bad_file_changes_nothing(serve, simulate
     config = provider.toml("sim") + '[routes.r]\ntargets = ["sim/{}"]\n'
     served = serve(config.format("old"))
     running = sdk(served).chat.completions.create(**ask("r", stream=True))
+    assert "reloaded" not in served.log.read_text()
 
     write_config(served.config.parent, config.format("new"))
     wait_until(lambda: "reloaded" in served.log.read_text())

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import uvloop
 
-from headstart.config.load import load_config
 from headstart.core.errors import CallError, UserError
 from headstart.gateway import Gateway, Seat
 from headstart.providers.registry import LOCAL
 from headstart.server.sockets import bind, url_of
-from headstart.server.worker import configure_logging, run_worker
+from headstart.server.worker import configure_logging, load, run_worker
 
 log = logging.getLogger(__name__)
 
@@ -29,16 +28,16 @@ def serve(*, config: Path | None = None, host: str | None = None, port: int | No
         The port to listen on; 0 takes any free one.
     """
     configure_logging()
-    settings = load_config(config)
-    server = settings.server
+    loaded = load(config)
+    server = loaded.config.server
     listeners = bind(host or server.host, server.port if port is None else port, server.workers)
     announce = partial(_announce, url_of(listeners[0]))
     if server.workers == 1:
-        uvloop.run(run_worker(settings, listeners[0], Seat(), announce))
+        uvloop.run(run_worker(loaded, listeners[0], Seat(), announce))
     else:
         from headstart.server.supervisor import Supervisor
 
-        Supervisor(settings, listeners, announce).run()
+        Supervisor(loaded, listeners, announce).run()
 
 
 async def _announce(url: str, gateway: Gateway) -> None:

@@ -14,10 +14,9 @@ from socket import socket
 
 import uvloop
 
-from headstart.config.schema import Config
 from headstart.core.errors import UserError
 from headstart.gateway import Gateway, Seat
-from headstart.server.worker import OnReady, configure_logging, run_worker
+from headstart.server.worker import Loaded, OnReady, configure_logging, run_worker
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +26,8 @@ LOOK_SECONDS = 0.1  # a signal's handler only takes note, since it may run while
 
 
 class Supervisor:
-    def __init__(self, config: Config, listeners: Sequence[socket], on_ready: OnReady) -> None:
-        self._config, self._listeners = config, listeners
+    def __init__(self, loaded: Loaded, listeners: Sequence[socket], on_ready: OnReady) -> None:
+        self._loaded, self._listeners = loaded, listeners
         self._workers = [
             self._start(index, on_ready if index == 0 else _quietly) for index in range(len(listeners))
         ]
@@ -59,7 +58,7 @@ class Supervisor:
                 self._workers[index] = self._start(index, _quietly)
 
     def _start(self, index: int, on_ready: OnReady) -> BaseProcess:
-        arguments = (self._config, self._listeners[index], Seat(index, len(self._listeners)), on_ready)
+        arguments = (self._loaded, self._listeners[index], Seat(index, len(self._listeners)), on_ready)
         # Spawned, since a fork of a process that has used pyqwest hangs.
         worker = multiprocessing.get_context("spawn").Process(target=_work, args=arguments)
         worker.start()
@@ -74,11 +73,11 @@ class Supervisor:
                 os.kill(worker.pid, number)
 
 
-def _work(config: Config, listener: socket, seat: Seat, on_ready: OnReady) -> None:
+def _work(loaded: Loaded, listener: socket, seat: Seat, on_ready: OnReady) -> None:
     configure_logging()
     threading.Thread(target=_stop_when_orphaned, daemon=True).start()
     try:
-        uvloop.run(run_worker(config, listener, seat, on_ready))
+        uvloop.run(run_worker(loaded, listener, seat, on_ready))
     except UserError as error:
         log.error("%s", error)
         sys.exit(BAD_SETTINGS)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from socket import socket
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from headstart.config.load import load_config
 from headstart.config.schema import Config
@@ -21,27 +21,42 @@ from headstart.server.sockets import allow_many_sockets
 log = logging.getLogger(__name__)
 
 OnReady: TypeAlias = Callable[[Gateway], Coroutine[Any, Any, None]]
+Stamp: TypeAlias = tuple[int, int] | None  # a file's time and size
 
 WATCH_SECONDS = 1.0
 SAVING_SECONDS = 0.1  # a file is first emptied and then written, and an empty one is a valid configuration
 
 
-async def run_worker(config: Config, listener: socket, seat: Seat, on_ready: OnReady) -> None:
+class Loaded(NamedTuple):
+    """A configuration, and how its file stood when it was read."""
+
+    config: Config
+    file: Path | None
+    stamp: Stamp
+
+
+def load(file: Path | None) -> Loaded:
+    config = load_config(file)
+    file = Path(config.file) if config.file else None
+    return Loaded(config, file, _stamp(file))
+
+
+async def run_worker(loaded: Loaded, listener: socket, seat: Seat, on_ready: OnReady) -> None:
     """Serve until SIGTERM or SIGINT, then let streams finish and write the last records."""
     allow_many_sockets()
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a gateway to reload
-    async with Gateway.open(config, seat=seat) as gateway:
+    async with Gateway.open(loaded.config, seat=seat) as gateway:
         host = listener.getsockname()[0]
         if not is_loopback(host) and not gateway.keys.required:
             raise UserError(
                 f"listening on {host} without keys would let anyone spend yours; "
                 "run `headstart keys create NAME --admin` first"
             )
-        reloader = _Reloader(gateway)
-        await reloader.catch_up()
+        reloader = _Reloader(gateway, loaded)
+        await reloader.if_changed()  # it may have, long since, if this worker replaces another
         gateway.tasks.every(WATCH_SECONDS, reloader.if_changed)
         loop.add_signal_handler(signal.SIGHUP, lambda: gateway.tasks.spawn(reloader.reload()))
         async with listening(gateway, listener):
@@ -57,36 +72,29 @@ def configure_logging() -> None:
 
 
 class _Reloader:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._file = Path(gateway.config.file) if gateway.config.file else None
+    def __init__(self, gateway: Gateway, loaded: Loaded) -> None:
+        self._gateway, self._file, self._seen = gateway, loaded.file, loaded.stamp
         self._one_at_a_time = asyncio.Lock()
-        self._seen: tuple[int, int] | None = None
-
-    async def catch_up(self) -> None:
-        """The file may have changed since it was read: long since, if this worker replaces another."""
-        if self._file:
-            await self.reload(unless_same=True)
 
     async def if_changed(self) -> None:
-        if self._file and (stamp := await asyncio.to_thread(self._stamp)) != self._seen:
+        if (stamp := await asyncio.to_thread(_stamp, self._file)) != self._seen:
             await asyncio.sleep(SAVING_SECONDS)
-            if await asyncio.to_thread(self._stamp) == stamp:
+            if await asyncio.to_thread(_stamp, self._file) == stamp:
                 await self.reload()
 
-    async def reload(self, *, unless_same: bool = False) -> None:
+    async def reload(self) -> None:
         async with self._one_at_a_time:
-            self._seen = await asyncio.to_thread(self._stamp)
+            self._seen = await asyncio.to_thread(_stamp, self._file)
             try:
-                config = await asyncio.to_thread(load_config, self._file)
-                if not (unless_same and config == self._gateway.config):
-                    await self._gateway.reload(config)
-                    log.info("the configuration is reloaded")
+                await self._gateway.reload(await asyncio.to_thread(load_config, self._file))
             except UserError as error:
                 log.error("the old configuration stays in force: %s", error)
+            else:
+                log.info("the configuration is reloaded")
 
-    def _stamp(self) -> tuple[int, int] | None:
-        if self._file is None or not self._file.exists():
-            return None
-        status = self._file.stat()
-        return status.st_mtime_ns, status.st_size
+
+def _stamp(file: Path | None) -> Stamp:
+    if file is None or not file.exists():
+        return None
+    status = file.stat()
+    return status.st_mtime_ns, status.st_size
