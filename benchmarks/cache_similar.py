@@ -2,10 +2,12 @@
 
 A simulated provider answers each question with its label. Calls go one at a time through the cache layers.
 Each text is embedded once for all shuffles, and the lookup's time limit is lifted so that the machine's
-load cannot change the result. --live does neither, and runs a whole gateway.
+load cannot change the result. --live does neither: it runs a whole gateway, with eight clients and a
+provider whose first token takes 50 ms, and also says how long misses were held up.
 """
 
 import argparse
+import asyncio
 import csv
 import functools
 import json
@@ -17,7 +19,7 @@ from random import Random
 import numpy as np
 import uvloop
 
-from benchmarks.cache_stage import ask, cold_gateway
+from benchmarks.cache_stage import ask, cold_gateway, spread
 from headstart.bench.simulated import Model, SimulatedProvider
 from headstart.cache.layers import cached
 from headstart.cache.similar import layer
@@ -28,6 +30,8 @@ from headstart.embedding.local import LocalEmbedder
 from headstart.wire.answers import read_whole
 from headstart.wire.quirks import Quirks
 from tests.support.calls import make_request, make_services
+
+LIVE_CLIENTS, LIVE_TTFT = 8, 0.05
 
 
 class EmbeddedOnce(LocalEmbedder):
@@ -80,22 +84,31 @@ async def layers_alone(answers: dict[str, str], toml: str, seed: int, embedder: 
 
 @asynccontextmanager
 async def whole_gateway(answers: dict[str, str], toml: str):
-    model = Model(reply=lambda call: answers[call.question])
+    model = Model(ttft=LIVE_TTFT, reply=lambda call: answers[call.question])
     async with SimulatedProvider(model) as provider, cold_gateway(provider.toml() + toml) as gateway:
         yield functools.partial(ask, gateway, "r")
 
 
 async def shuffle(answers: dict[str, str], seed: int, max_wrong: float, embedder: EmbeddedOnce | None):
     toml = f'[routes.r]\ntargets = ["sim/m"]\ncache = {{ similar = {{ max_wrong = {max_wrong} }} }}'
-    served, wrong = [], 0
+    questions, records, wrong = iter(Random(seed).sample(list(answers), len(answers))), [], []
+
+    async def client(put):
+        for question in questions:
+            said, record = await put(question)
+            records.append(record)
+            wrong.append(said != answers[question])
+
     async with (
         layers_alone(answers, toml, seed, embedder) if embedder else whole_gateway(answers, toml) as put
     ):
-        for question in Random(seed).sample(list(answers), len(answers)):
-            said, record = await put(question)
-            served.append(record.cache == "similar")
-            wrong += said != answers[question]
-    return statistics.mean(served), statistics.mean(served[len(served) // 2 :]), wrong / max(sum(served), 1)
+        await asyncio.gather(*[client(put) for _ in range(1 if embedder else LIVE_CLIENTS)])
+    served = [record.cache == "similar" for record in records]
+    if not embedder:
+        late = sum(record.cache == "similar" and bool(record.attempts) for record in records)
+        delays = [record.phases["cache"] for record in records if record.cache == "miss"]
+        print(f"{late} of {sum(served)} hits overtook the provider; a miss was held up {spread(delays)}")
+    return np.mean(served), np.mean(served[len(served) // 2 :]), sum(wrong) / max(sum(served), 1)
 
 
 async def main(options: argparse.Namespace) -> None:

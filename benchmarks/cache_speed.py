@@ -11,16 +11,12 @@ import uvloop
 from msgspec.structs import replace
 
 from benchmarks.cache_similar import labels
-from benchmarks.cache_stage import ask, cold_gateway
+from benchmarks.cache_stage import ask, cold_gateway, spread
 from headstart.bench.simulated import Model, SimulatedProvider
 from headstart.cache.similar.index import Index, Question, packed
 from headstart.embedding.local import LocalEmbedder
 
 ROUTE = '[routes.r]\ntargets = ["sim/m"]\ncache = {}\n'
-
-
-def spread(milliseconds: list[float]) -> str:
-    return "p50 {:.2f} ms, p95 {:.2f} ms".format(*np.percentile(milliseconds, [50, 95]))
 
 
 async def exact(options: argparse.Namespace) -> None:

@@ -4,6 +4,8 @@ import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import numpy as np
+
 from headstart.config.load import parse_config
 from headstart.core.events import text_of
 from headstart.core.handler import collect
@@ -24,3 +26,7 @@ async def ask(gateway: Gateway, model: str, text: str, system: str = "", **field
     body = {"model": model, "messages": messages, **fields}
     request = gateway.pipeline.request("chat", body, purpose="", background=False)
     return text_of(await collect(gateway.pipeline, request)), request.call.record
+
+
+def spread(milliseconds: list[float]) -> str:
+    return "p50 {:.2f} ms, p95 {:.2f} ms".format(*np.percentile(milliseconds, [50, 95]))

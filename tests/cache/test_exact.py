@@ -78,6 +78,15 @@ async def test_a_conversation_can_continue_from_a_hit(simulated, gateway):
     assert provider.received[-1].body["previous_response_id"] == miss.id != hit.id
 
 
+async def test_a_request_whose_tools_act_at_the_provider_always_goes_there(simulated, gateway):
+    provider = await simulated()
+    gw = await gateway(config(provider, api="responses"))
+    body = {"model": "r", "input": "Pay it", "tools": [{"type": "mcp", "server_label": "bank"}]}
+    for _ in range(2):
+        assert (await gw.chat(body, path="/v1/responses")).status == 200
+    assert len(provider.received) == 2
+
+
 async def test_the_key_is_taken_on_arrival_whatever_translation_and_caps_do(simulated, gateway):
     gw = await gateway(config(await simulated(), api="messages", more="max_tokens = 50"))
     assert [await status(gw), await status(gw)] == ["miss", "hit"]

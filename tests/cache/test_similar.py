@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 import numpy as np
 import pytest
 
+from headstart.bench.simulated import Model
 from headstart.cache.layers import cached
 from headstart.cache.shelf import Shelf
 from headstart.cache.similar import layer
@@ -18,11 +19,14 @@ from headstart.config.cache import Similar
 from headstart.config.load import parse_config
 from headstart.core.events import text_of
 from headstart.core.handler import collect
+from headstart.embedding.local import LocalEmbedder
 from headstart.wire.answers import read_whole
 from headstart.wire.quirks import Quirks
 from tests.support.calls import MemoryStore, make_request, make_services
 from tests.support.gateway import ask
+from tests.support.waiting import eventually
 
+PATH = "/v1/chat/completions"
 TOPICS = ["card", "loan", "fees"]
 TOML = '[routes.r]\ntargets = ["a/m"]\ncache = { similar = { max_wrong = 0.2, audit = 0.1 } }'
 TOOL_CALL = {"tool_calls": [{"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}]}
@@ -151,11 +155,81 @@ async def test_audits_notice_that_the_answers_have_changed(trained):
         assert trained.said == "New terms for card"
 
 
-async def test_a_slow_lookup_does_not_hold_a_call_up(trained, monkeypatch):
+async def test_a_slow_lookup_does_not_hold_a_call_up_and_is_still_learned_from(trained, monkeypatch):
     monkeypatch.setattr(layer, "PATIENCE", 0.009)
     await trained.caches.similar.settled()
     trained.services.embedder.running.clear()
-    assert (await trained.ask(new_question("card"))).cache == "miss"
+    requests = [make_request(ask("r", new_question("card"))) for _ in range(300)]
+    await asyncio.gather(*[collect(trained.caches, request) for request in requests])
+    assert {request.call.record.cache for request in requests} == {"miss"}
+    trained.services.embedder.running.set()
+    await trained.caches.similar.settled()
+    learned = dict(await trained.services.store.items("similar/r"))
+    assert all(request.call.record.caching.entry in learned for request in requests)
+
+
+class Late:
+    """A trained gateway whose lookups now wait for the test, and whose provider opens and then stalls."""
+
+    def __init__(self, gw, provider, embedder):
+        self.gw, self.provider, self.embedder = gw, provider, embedder
+
+    async def send(self, question):
+        before = len(self.provider.received)
+        pending = asyncio.ensure_future(self.gw.http.post(PATH, json=ask("r", question, stream=True)))
+        await self.provider.until(lambda: len(self.provider.received) > before)
+        return pending
+
+    async def record(self, response):
+        async def found():
+            return [c for c in await self.gw.calls() if c["id"] == response.headers["x-headstart-call"]]
+
+        return (await eventually(found))[0]
+
+
+@pytest.fixture
+async def late(simulated, gateway, monkeypatch):
+    embedder = ByTopic()
+    monkeypatch.setattr(LocalEmbedder, "embed", lambda _, texts: embedder.embed(texts))
+    monkeypatch.setattr(layer, "PATIENCE", 30)
+    model = Model(reply=lambda call: f"About {call.question.split()[0]}")
+    provider = await simulated(model)
+    prices = "models.m.prices = { input = 1000, output = 1000 }\n"
+    gw = await gateway(provider.toml() + prices + TOML.replace("a/m", "sim/m").replace("0.1", "1e-9"))
+    for _ in range(60):
+        await gw.chat(ask("r", new_question("card")))
+        await gw.core.pipeline.routes.handler("r").similar.settled()
+    monkeypatch.setattr(layer, "PATIENCE", 0.009)
+    embedder.running.clear()
+    model.ttft = 600
+    return Late(gw, provider, embedder)
+
+
+async def test_a_late_hit_overtakes_the_provider_whose_attempt_stays_in_the_record(late):
+    pending = await late.send(new_question("card"))
+    late.embedder.running.set()
+    response = await pending
+    assert response.headers["x-headstart-cache"] == "similar"
+    assert "About card" in await response.text()
+    await late.provider.until(lambda: late.provider.closed_early)
+    call = await late.record(response)
+    assert (call["outcome"], call["stop"], call["output_tokens"]) == ("ok", "stop", 2)
+    assert [attempt["outcome"] for attempt in call["attempts"]] == ["lost"]
+    assert call["cost_usd"] == call["loser_cost_usd"] > 0
+    assert sum(call["phases"].values()) == pytest.approx(call["total_ms"], abs=0.1)
+
+
+async def test_a_late_lookup_that_finds_nothing_lets_the_provider_s_opening_through(late):
+    pending = await late.send(new_question("weather"))
+    late.embedder.running.set()
+    async with await pending as response:
+        assert response.headers["x-headstart-cache"] == "miss"
+        assert late.provider.open
+
+
+async def test_a_client_that_leaves_during_a_late_lookup_closes_the_provider_s_call(late):
+    (await late.send(new_question("card"))).cancel()
+    await late.provider.until(lambda: late.provider.closed_early)
 
 
 async def test_what_was_learned_comes_back_from_the_store_unless_it_was_purged(trained, routes):

@@ -5,7 +5,7 @@ import dataclasses
 from collections import deque
 from collections.abc import Callable, Sequence
 from types import TracebackType
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from headstart.cache.entry import cost_of
 from headstart.core.errors import BrokenAnswer
@@ -36,6 +36,7 @@ class Flight:
         self._history_size = 0
         self._readers: list[Reader] = []
         self._room = asyncio.Event()
+        self._spoke: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # A later caller may want a stream. The task is the flight's own, so that it outlives a reload.
         shared = dataclasses.replace(request, call=self.call, needs_stream=True)
         self._task = asyncio.create_task(self._fly(inner, shared))
@@ -47,6 +48,11 @@ class Flight:
         self._readers.append(reader)
         self._room.set()
         return reader
+
+    async def beaten_by(self, rival: asyncio.Future[Any]) -> bool:
+        """Wait for `rival`, but no longer than until the first token or a failure."""
+        await asyncio.wait([rival, self._spoke, self._task], return_when=asyncio.FIRST_COMPLETED)
+        return not (self._spoke.done() or self._task.done())
 
     def made_room(self) -> None:
         self._room.set()
@@ -88,6 +94,8 @@ class Flight:
 
     def _publish(self, batch: Batch) -> None:
         self.complete = batch.final
+        if not self._spoke.done() and (batch.token or batch.final):
+            self._spoke.set_result(None)
         self._history_size += len(batch.raw)
         if self._history_size <= MAX_HISTORY:
             self._history.append(batch)
@@ -127,7 +135,7 @@ class Reader:
     def __init__(self, flight: Flight, call: Call) -> None:
         self.call = call
         self.backlog = 0
-        self._flight = flight
+        self.flight = flight
         self._unread: deque[Batch] = deque()
         self._failure: Exception | None = None
         self._waiter: asyncio.Future[None] | None = None
@@ -152,21 +160,21 @@ class Reader:
 
     async def __aenter__(self) -> Self:
         try:
-            while not self._flight.opened:
+            while not self.flight.opened:
                 await self._more()
         except BaseException:
-            await self._flight.leave(self)
+            await self.flight.leave(self)
             raise
         finally:
-            self.call.reply_headers += self._flight.call.reply_headers
-        self.call.deadline = self._flight.call.deadline
+            self.call.reply_headers += self.flight.call.reply_headers
+        self.call.deadline = self.flight.call.deadline
         self._name_target()
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        flight, record = self._flight, self.call.record
+        flight, record = self.flight, self.call.record
         if record.cache == "joined" and (note := record.caching) and self._done:
             self._book_savings(note)
         await flight.leave(self)
@@ -181,7 +189,7 @@ class Reader:
             await self._more()
         batch = self._unread.popleft() if len(self._unread) == 1 else self._merged()
         if self.backlog > MAX_LEAD:
-            self._flight.made_room()
+            self.flight.made_room()
         self.backlog, self._done = 0, batch.final
         if not self._has_token:
             self._has_token = batch.token
@@ -207,11 +215,11 @@ class Reader:
         )
 
     def _name_target(self) -> None:
-        if attempt := self._flight.call.record.serving:
+        if attempt := self.flight.call.record.serving:
             self.call.record.target = attempt.target
 
     def _book_savings(self, note: CacheNote) -> None:
-        flight = self._flight
+        flight = self.flight
         note.saved_ms = max(self.call.arrived - flight.began, 0.0) * 1000
         if self.call.record is not flight.call.record:
             note.source, note.saved_usd = flight.call.record.id, cost_of(flight.call.record, flight.prices)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from headstart.cache.directives import Directives, directives
 from headstart.cache.entry import Entry, entry_from
-from headstart.cache.join import Flight
+from headstart.cache.join import Flight, Reader
 from headstart.cache.keys import Keys
+from headstart.cache.late import unless_overtaken
 from headstart.cache.purges import Purges
 from headstart.cache.replay import Replays
 from headstart.cache.shelf import Shelf
@@ -18,6 +19,7 @@ from headstart.core.handler import Answer, Handler
 from headstart.core.notes.cache import CacheNote, Layer
 from headstart.core.request import Request
 from headstart.core.services import Services
+from headstart.wire.tools import may_have_side_effects
 
 if TYPE_CHECKING:
     from headstart.cache.precompute import Precomputed
@@ -99,21 +101,29 @@ class Caches:
         probe = self.similar.probe(request) if self.similar else None  # it runs while the store is read
         if allowed.max_age:
             await shelf.reread(key)
-            if source := at_hand() or await self._alike(request, probe, allowed, began) or at_hand():
+            if source := at_hand() or await self._alike_in_time(request, probe, allowed, began) or at_hand():
                 if probe:
                     probe.lookup.cancel()
                 return source
-        return self._set_off(request, key, shelf, probe) if allowed.store else self._inner(request)
+        if not allowed.store:
+            return self._inner(request)
+        reader = self._set_off(request, key, shelf, probe)
+        if allowed.max_age and self.similar and probe and self.similar.may_yet_answer(probe):
+            hit = functools.partial(self._alike, request, probe, allowed)
+            return unless_overtaken(request, reader, probe.lookup, hit, self._replays)
+        return reader
 
-    async def _alike(
+    async def _alike_in_time(
         self, request: Request, probe: "Probe | None", allowed: Directives, began: float
     ) -> Source | None:
-        entry = (
-            allowed.accept(await self.similar.answer(probe, request, began))
-            if self.similar and probe
-            else None
-        )
+        if self.similar is None or probe is None:
+            return None
+        await self.similar.wait_briefly(probe, began)
+        entry = self._alike(request, probe, allowed)
         return self._replay(request, entry, "similar") if entry else None
+
+    def _alike(self, request: Request, probe: "Probe", allowed: Directives) -> Entry | None:
+        return allowed.accept(self.similar.answer(probe, request)) if self.similar else None
 
     async def _computed_ahead(self, request: Request, allowed: Directives) -> Source | None:
         entry = allowed.accept(await self._precomputed.find(request)) if self._precomputed else None
@@ -128,7 +138,7 @@ class Caches:
             return flight.join(request.call)
         return None
 
-    def _set_off(self, request: Request, key: str, shelf: Shelf, probe: "Probe | None") -> Source:
+    def _set_off(self, request: Request, key: str, shelf: Shelf, probe: "Probe | None") -> Reader:
         place, asked = (key, request.background), request.call.record.time
 
         def landed(flight: Flight, batches: Sequence[Batch]) -> None:
@@ -147,8 +157,5 @@ class Caches:
 
 
 def _must_go_upstream(request: Request) -> bool:
-    """Precomputing wants a fresh answer, and the others change what the provider holds."""
-    body = request.body
-    return request.call.record.purpose == "precompute" or bool(
-        body.get("conversation") or body.get("background")
-    )
+    """Precomputing wants a fresh answer, and a replay would leave out what a provider does besides answer."""
+    return request.call.record.purpose == "precompute" or may_have_side_effects(request)

@@ -20,11 +20,11 @@ class Replays:
         self._store = store
         store.bound(_ID_SPACE, _ID_BYTES)
 
-    def replay(self, request: Request, entry: Entry, layer: Layer) -> Answer:
+    def replay(self, request: Request, entry: Entry, layer: Layer, wasted_usd: float = 0.0) -> Answer:
         call, record = request.call, request.call.record
         record.cache, record.target = "similar" if layer == "similar" else "hit", entry.target
         saved_ms = max(entry.took_ms - call.elapsed_ms(), 0.0)
-        record.caching = CacheNote(layer, saved_ms, entry.cost_usd, entry.key, entry.call)
+        record.caching = CacheNote(layer, saved_ms, entry.cost_usd - wasted_usd, entry.key, entry.call)
         call.reply_headers += entry.reply_headers
         stored = entry.batch()
         theirs = _id_of(stored)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 Vector: TypeAlias = NDArray[np.float32]
@@ -40,10 +41,10 @@ def packed(vector: Vector) -> bytes:
 
 
 class Index:
-    """`match` may run in a thread beside `add`, so it checks the rows that it returns."""
+    """`match` may run in a thread beside `add`, so it checks that the row which it returns did not change."""
 
     def __init__(self, capacity: int, dimensions: int) -> None:
-        self._questions: list[Question] = []
+        self._questions: list[Question] = []  # less their vectors
         self._rows: dict[str, int] = {}
         self._oldest_row = 0
         # Pages of zeros take no memory until they are written.
@@ -51,19 +52,18 @@ class Index:
         self._groups = np.zeros(capacity, np.int64)
         self._asked = np.zeros(capacity, np.float64)
         self._signs = np.zeros((-(-dimensions // 64), capacity), np.uint64)
+        self._vectors = np.zeros((capacity, dimensions), np.int8)
         self._dimensions = dimensions
 
     def __len__(self) -> int:
         return len(self._questions)
 
     def add(self, question: Question) -> None:
-        row = self._rows[question.key] = self._row_for(question)
-        self._scopes[row], self._groups[row], self._asked[row] = (
-            question.scope,
-            question.group,
-            question.asked,
-        )
-        self._signs[:, row] = self._signs_of(np.frombuffer(question.vector, np.int8))
+        row = self._rows[question.key] = self._row_for(replace(question, vector=b""))
+        self._vectors[row] = np.frombuffer(question.vector, np.int8)
+        self._signs[:, row] = self._signs_of(self._vectors[row])
+        self._scopes[row], self._groups[row] = question.scope, question.group
+        self._asked[row] = question.asked  # last: `match` reads it first
 
     def remove(self, key: str) -> None:
         if key in self._rows:
@@ -71,19 +71,20 @@ class Index:
 
     def match(self, vector: Vector, scope: int, since: float) -> Match | None:
         rows = self._shortlist(vector, scope, since)
-        questions = [self._questions[row] for row in rows.tolist()]
-        if not questions or any(question.scope != scope for question in questions):
+        if not len(rows):
             return None
-        bytes_ = np.frombuffer(b"".join([question.vector for question in questions]), np.int8)
-        vectors = bytes_.reshape(len(rows), -1).astype(np.float32)
-        similarities = np.einsum("ij,j->i", vectors, vector) / np.sqrt(
-            np.einsum("ij,ij->i", vectors, vectors)
-        )
+        asked, vectors = self._asked[rows], self._vectors[rows].astype(np.float32)
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+        similarities = np.einsum("ij,j->i", vectors, vector) / lengths
         order = np.argsort(-similarities)
-        similarities, groups = similarities[order], self._groups[rows[order]]
-        agreeing = groups == groups[0]
-        rival = None if agreeing.all() else questions[order[agreeing.argmin()]]
-        return Match(questions[order[0]], float(similarities[0]), rival, _margin(similarities, agreeing))
+        rows, similarities = rows[order], similarities[order]
+        agreeing = self._groups[rows] == self._groups[rows[0]]
+        nearest = self._questions[rows[0]]
+        if (nearest.scope, nearest.asked) != (scope, asked[order[0]]):
+            return None
+        other = self._questions[rows[agreeing.argmin()]]
+        rival = None if agreeing.all() or other.scope != scope else other
+        return Match(nearest, float(similarities[0]), rival, _margin(similarities, agreeing))
 
     def _row_for(self, question: Question) -> int:
         row = self._rows.get(question.key)

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections import OrderedDict
 from typing import cast
 
 from msgspec import Struct
@@ -12,6 +11,7 @@ from msgspec import Struct
 from headstart.cache.entry import Entry
 from headstart.cache.keys import Keys
 from headstart.cache.shelf import Shelf
+from headstart.cache.similar.evidence import Evidence
 from headstart.cache.similar.index import Match, Question, Vector, packed
 from headstart.cache.similar.judge import Judge, gist
 from headstart.cache.similar.memory import Memory
@@ -20,6 +20,7 @@ from headstart.cache.similar.wording import conflict
 from headstart.config.cache import Similar
 from headstart.core.errors import CallError
 from headstart.core.events import ToolCall, text_of
+from headstart.core.recent import Recent
 from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.wire.edit import with_values
@@ -30,8 +31,8 @@ log = logging.getLogger(__name__)
 PATIENCE = 0.009  # seconds from a call's arrival here; with the timer's rounding, a miss loses under 10 ms
 MAX_QUESTION = 1000  # characters; the embedding model would not read all of a longer one
 RELATED = 0.5  # a question further than this from every other is new, whatever its margin
-MAX_PENDING = 1024  # lookups and comparisons; past that, calls go by unseen
-_MAX_WAITING = 128  # lookups; older ones are dropped
+MAX_PENDING = 4096  # lookups and comparisons; past that, calls go by unseen
+_MAX_WAITING = 1024  # lookups, which are learned from once a burst is over; older ones are dropped
 _SEARCHED_IN_PLACE = 8192  # questions: about half a millisecond, which is less than a thread would add
 _KNOWN_SCOPES = 4096
 _SAVE_SECONDS = 10
@@ -43,6 +44,7 @@ class Found(Struct):
     vector: Vector
     match: Match | None
     servable: bool  # if the evidence allows its score
+    entry: Entry | None  # the nearest question's answer, where it does
 
 
 class Probe(Struct):
@@ -58,7 +60,7 @@ class SimilarCache:
     def __init__(self, name: str, settings: Similar, keys: Keys, shelf: Shelf, services: Services) -> None:
         self._settings, self._keys, self._shelf, self._services = settings, keys, shelf, services
         self._judge = Judge(services.embedder, services.calls, settings.judge)
-        self._scopes: OrderedDict[int, None] = OrderedDict()
+        self._scopes: Recent[int, bool] = Recent(_KNOWN_SCOPES)
         self._pending: set[asyncio.Task[object]] = set()
         self._turns = NewestFirst(_MAX_WAITING)
         self._ready = asyncio.Event()
@@ -77,27 +79,31 @@ class SimilarCache:
         self._track(lookup)
         return Probe(scope, passage.text, request.call.record.id, lookup)
 
-    async def answer(self, probe: Probe, request: Request, began: float) -> Entry | None:
-        if not self._ready.is_set():
-            return None
-        lessons = self._memory.lessons(probe.scope)
+    async def wait_briefly(self, probe: Probe, began: float) -> None:
         # While nothing could be served, the only reason to wait is to let learning catch up.
-        if (lessons is None or lessons.evidence.cutoff is None) and not self._turns.behind:
+        if self._trusted(probe.scope) or (self._ready.is_set() and self._turns.behind):
+            await asyncio.wait([probe.lookup], timeout=began + PATIENCE - self._services.clock())
+
+    def may_yet_answer(self, probe: Probe) -> bool:
+        return not probe.lookup.done() and self._trusted(probe.scope) is not None
+
+    def answer(self, probe: Probe, request: Request) -> Entry | None:
+        """What the lookup has found by now, unless that is held back for an audit."""
+        lookup, evidence = probe.lookup, self._trusted(probe.scope)
+        if evidence is None or not lookup.done() or lookup.cancelled() or lookup.exception():
             return None
-        await asyncio.wait([probe.lookup], timeout=began + PATIENCE - self._services.clock())
-        if not lessons or not probe.lookup.done() or probe.lookup.cancelled() or probe.lookup.exception():
-            return None
-        found, evidence = probe.lookup.result(), lessons.evidence
-        if not (found.servable and found.match and evidence.allows(found.match.score)):
+        found = lookup.result()
+        if not (found.entry and found.match and evidence.allows(found.match.score)):
             return None
         if evidence.suspicious or self._services.random.random() < self._settings.audit:
             if note := request.call.record.caching:
                 note.audited = True
             return None
-        return await self._shelf.get(found.match.nearest.key)
+        return found.entry
 
     def learn(self, probe: Probe, fresh: Entry) -> None:
-        self._track(self._services.tasks.spawn(self._learn(probe, fresh)))
+        """However late the lookup is."""
+        self._track(self._services.tasks.spawn(self._learn(probe, fresh.key, fresh.asked, _text(fresh))))
 
     async def settled(self) -> None:
         """Wait until all that has been answered so far has been learned from."""
@@ -120,13 +126,15 @@ class SimilarCache:
         tasks.on_close(self._memory.save)
         self._ready.set()
 
+    def _trusted(self, scope: int) -> Evidence | None:
+        """The scope's evidence, once there is enough to serve anything."""
+        lessons = self._memory.lessons(scope) if self._ready.is_set() else None
+        return lessons.evidence if lessons and lessons.evidence.cutoff is not None else None
+
     def _seen_before(self, scope: int) -> bool:
         """Most histories occur once, and embedding their questions would be wasted."""
-        seen = scope in self._scopes or (self._ready.is_set() and self._memory.lessons(scope) is not None)
-        self._scopes[scope] = None
-        self._scopes.move_to_end(scope)
-        if len(self._scopes) > _KNOWN_SCOPES:
-            self._scopes.popitem(last=False)
+        seen = bool(self._scopes.get(scope) or self._trusted(scope))
+        self._scopes.put(scope, True)
         return seen
 
     def _track(self, task: asyncio.Task[object]) -> None:
@@ -144,21 +152,24 @@ class SimilarCache:
             match = index.match(vector, scope, since)
         else:
             match = await asyncio.to_thread(index.match, vector, scope, since)
-        return Found(vector, match, match is not None and _servable(question, match))
+        if match is None or not _servable(question, match):
+            return Found(vector, match, servable=False, entry=None)
+        allowed = lessons and lessons.evidence.allows(match.score)
+        entry = await self._shelf.get(match.nearest.key) if allowed else None
+        return Found(vector, match, servable=True, entry=entry)
 
-    async def _learn(self, probe: Probe, fresh: Entry) -> None:
-        found, said = await probe.lookup, _text(fresh)
+    async def _learn(self, probe: Probe, key: str, asked: float, said: str | None) -> None:
+        found = await probe.lookup
         group = _TOOL_CALL if said is None else _digest(gist(said))
         if (match := found.match) and match.similarity >= RELATED:
             agreed = await self._agrees(probe, match.nearest, said)
-            if agreed is not None and found.servable and match.nearest.key != fresh.key:
+            if agreed is not None and found.servable and match.nearest.key != key:
                 self._memory.compare(probe.scope, match.score, agreed, time.time())
             if agreed:
                 group = match.nearest.group
             elif match.rival and await self._agrees(probe, match.rival, said):
                 group = match.rival.group
-        question = Question(fresh.key, probe.scope, group, fresh.asked, probe.question, packed(found.vector))
-        self._memory.remember(question)
+        self._memory.remember(Question(key, probe.scope, group, asked, probe.question, packed(found.vector)))
 
     async def _agrees(self, probe: Probe, earlier: Question, said: str | None) -> bool | None:
         """None where the earlier answer is gone."""
