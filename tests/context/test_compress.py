@@ -158,6 +158,17 @@ def test_json_stays_valid_and_keeps_the_labels_of_what_it_keeps(indent):
     assert [row["id"] for row in kept["rows"] if NEEDLE in row.get("note", "")] == [25]
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "frame", ["<result>{}</result>", "\n {}", "\ufeff{}", "[1] rows: {}", "- Rows (all):{}", "**Rows:** `{}`"]
+)
+def test_json_is_recognised_in_whatever_a_tool_wraps_it(frame, indent):
+    data = json.dumps([{"text": text} for text in haystack().split("\n\n")], indent=indent)
+    text = shortened(frame.format(data), 300)
+    kept, _ = json.JSONDecoder().raw_decode(text, text.index("[{"))
+    assert NEEDLE in str(kept) and text_tokens(text) <= 300
+
+
 def test_json_lines_stay_json_lines():
     lines = [json.dumps({"n": n, "note": NEEDLE if n == 70 else filler(n, 2)}) for n in range(99)]
     kept = shortened("\n".join(lines), 200).splitlines()

@@ -21,10 +21,16 @@ MAX_DEPTH = 12
 MAX_FALSE_STARTS = 20  # each failed parse costs a pass over the text
 
 _FENCE = re.compile(r"^([ \t]*(`{3,}|~{3,})([^`\n]*)\n)(.*?)(^[ \t]*\2[`~]*[ \t\r]*$\s*|\Z)", re.M | re.S)
-_LEAD_IN = r"\w[^\n{\[]{0,200}: +|\w[\w ,.']{0,200} (?!\[\s*[-\d])"  # after mere words, [1] is a citation
-_JSON_START = re.compile(rf"^(?:{_LEAD_IN})?" + r'(\{(?=\s*")|\[(?=\s*[-\d"{\[]))', re.M)
+_JSON_START = re.compile(
+    r"""^(?:
+        \A[\s\ufeff]+
+      | (?![ \t]) [^\n{=]{0,200}? (?: :\**[ ]* | [>`] )  # a label or a tag, in a line that is not code
+      | \w[\w ,.']{0,200}[ ] (?!\[\s*[-\d])              # mere words
+    )?? ( \{(?=\s*") | \[(?!\d+\][ ])(?=\s*(?:[-\d"{\[]|true|false|null)) )""",
+    re.M | re.X,
+)
 _LINE_END = re.compile(r"[ \t\r]*(?:\Z|\n(?:[ \t\r]*\n)*)")
-_WORDS_FOLLOW = re.compile(r"[.,]?\s+")
+_PAUSE = re.compile(r"[.,]?\s*")
 _PARAGRAPH_END = re.compile(r"\n(?:[ \t\r]*\n)+")
 _LINE_BREAK = re.compile(r"\n(?:[ \t\r]*\n)*")
 # Not after an initial or a short title, as in "J. Smith" and "Dr. Who".
@@ -70,7 +76,7 @@ class Splitter:
         done = 0
         for start, end in _json_spans(text):
             line_end = _LINE_END.match(text, end)
-            if after := line_end or (end - start > ATOM_CHARS and _WORDS_FOLLOW.match(text, end)):
+            if after := line_end or (end - start > ATOM_CHARS and _PAUSE.match(text, end)):
                 yield from self._lines(text[done:start], needs)
                 inline = not line_end or (start > 0 and text[start - 1] != "\n")
                 value = self._json(text[start:end], needs, depth)
