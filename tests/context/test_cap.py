@@ -1,4 +1,4 @@
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import pytest
 
@@ -109,6 +109,20 @@ async def test_the_routes_effort_is_only_a_default(api, default, own):
 async def test_brevity_follows_the_system_prompt(api, brevity, text):
     request, note = await sent(api, output=Output(brevity=brevity))
     assert outline(request).turns[0].text == f"{SYSTEM}\n\n{text}" and note.brevity
+
+
+async def test_an_opening_that_never_ends_is_not_held_without_limit():
+    frames = iter([Batch("chat", b" " * 65536, [])] * 100)
+
+    async def pings():
+        for frame in frames:
+            yield frame
+
+    route = Route(targets=("sim/model",), max_tokens=100)
+    lever = OutputCap(lambda *_: nullcontext(pings()), make_target(), route, make_services())
+    attempt = AttemptRecord(target="sim/model", provider="sim", model="model")
+    async with lever(make_request(body("chat", user("Hello"))), attempt):
+        assert len(list(frames)) > 50
 
 
 async def test_the_record_shows_when_the_cap_cut_an_answer(simulated, gateway):

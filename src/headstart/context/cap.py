@@ -21,6 +21,7 @@ from headstart.wire.outline import outline
 
 BREVITY = "Be brief: give the answer first, with no preamble, and stop when it is complete."
 
+_MAX_HELD_BYTES = 1 << 20  # a longer opening is relayed, so that it cannot fill the memory
 _LIMIT_FIELDS: dict[Api, tuple[str, ...]] = {
     "chat": ("max_tokens", "max_completion_tokens"),
     "responses": ("max_output_tokens",),
@@ -145,10 +146,11 @@ def _with_effort(request: Request, effort: str) -> Request:
 
 
 async def _until_first_token(answer: Answer) -> list[Batch]:
-    opening = []
+    opening, size = [], 0
     async for batch in answer:
         opening.append(batch)
-        if batch.token:
+        size += len(batch.raw)
+        if batch.token or size > _MAX_HELD_BYTES:
             break
     return opening
 
