@@ -1,8 +1,10 @@
+import io
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pypdf import PdfWriter
 
 from headstart.core.errors import UserError
 from headstart.retrieval.chunk import Chunk
@@ -58,6 +60,16 @@ def test_every_format_is_read(tmp_path):
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(tmp_path, name, content, cause):
     with pytest.raises(UserError, match=cause):
         indexed(tmp_path, {name: content})
+
+
+def test_a_locked_pdf_is_read_unless_it_needs_a_password(tmp_path):
+    for name, password in (("open.pdf", ""), ("shut.pdf", "secret")):
+        writer = PdfWriter(clone_from=io.BytesIO(pdf("Not for printing.")))
+        writer.encrypt(password, "owner", algorithm="AES-128")
+        writer.write(locked := io.BytesIO())
+        write(tmp_path / "docs", {name: locked.getvalue()})
+    assert "needs a password" in indexed(tmp_path, {}).unreadable["shut.pdf"]
+    assert held(tmp_path) == [Chunk("open.pdf#1", "Not for printing.", "page 1")]
 
 
 def test_only_what_changed_is_embedded_again(tmp_path):

@@ -90,10 +90,13 @@ def _html(file: Path, name: str) -> Iterator[Chunk]:
 
 def _pdf(file: Path, name: str) -> Iterator[Chunk]:
     from pypdf import PdfReader
+    from pypdf.errors import FileNotDecryptedError
 
     logging.getLogger("pypdf").setLevel(logging.ERROR)  # it warns of every flaw that it mends
     try:
         pages = [page.extract_text() for page in PdfReader(file).pages]
+    except FileNotDecryptedError as error:
+        raise UserError("the PDF needs a password; save a copy without one") from error
     except Exception as error:  # a damaged file raises almost anything
         raise UserError(f"not a readable PDF ({error})") from error
     if not any(page.strip() for page in pages):

@@ -14,6 +14,7 @@ from headstart.tables import PROMPT_COLUMNS, Row, column_name, read_rows
 
 EXPECTED_COLUMNS = (
     *("expected", "expected_answer", "expected_output", "answer", "answers", "ideal"),
+    *("expect", "expected_response", "correct_answer", "reference_answer", "ideal_answer"),
     *("reference", "ground_truth", "gold", "target", "label", "output"),
 )
 _METHOD_COLUMNS = ("score", "scorer", "scoring", "method")
