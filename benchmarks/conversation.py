@@ -78,7 +78,7 @@ def count_errors(exchanges):
         estimate, true = sum(map(text_tokens, texts)), sum(len(tokenizer.encode(text)) for text in texts)
         raw.append(estimate / true - 1)
         calibrated.append(estimate * calibration.scale / true - 1)
-        filled.append(HEADROOM * true / (estimate * calibration.cautious_scale))
+        filled.append(calibration.room_in(HEADROOM * true) / estimate)
         calibration.observe(estimate, true)
     for name, errors in (("estimated", raw), ("calibrated", calibrated[1:])):
         spread = f"median {statistics.median(errors):+.1%}, from {min(errors):+.1%} to {max(errors):+.1%}"

@@ -125,6 +125,12 @@ async def test_the_budget_holds_for_the_densest_kind_of_text_that_was_seen():
     assert 900 < count(sent) <= 1000
 
 
+async def test_a_low_count_of_short_prompts_does_not_let_a_long_one_outgrow_the_budget():
+    budget = Budget(lambda request: 25, max_tokens=1000)
+    await budget.fit(user(filler(0, 2)))
+    assert prompt_tokens(await budget.fit(chatter(17))) <= 1000
+
+
 async def test_overhead_seen_on_short_prompts_does_not_refuse_a_long_one():
     budget = Budget(lambda request: prompt_tokens(request) + 150, max_tokens=1000)
     await budget.fit(user(filler(0, 2)))

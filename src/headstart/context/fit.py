@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from operator import attrgetter
 
 from headstart.config.context import Context
 from headstart.context.history import prefix_keys
@@ -56,14 +55,16 @@ class FitContext:
         if outline(request).sizes.total > OFF_LOOP_CHARS:
             await asyncio.to_thread(_measure, request)
         # Any target may answer, so the prompt must fit the one that counts highest.
-        calibration = max(
-            self._calibrations.values(), key=attrgetter("cautious_scale"), default=Calibration()
+        filled = HEADROOM * self._budget
+        calibration = min(
+            self._calibrations.values(),
+            key=lambda own: (own.room_in(filled), -own.scale),
+            default=Calibration(),
         )
         before = round(prompt_tokens(request) * calibration.scale)
         note = request.call.record.context = ContextNote(tokens_before=before)
 
-        room = HEADROOM * self._budget / calibration.cautious_scale
-        trimmer = Trimmer(request, room, self._compressor)
+        trimmer = Trimmer(request, calibration.room_in(filled), self._compressor)
         draft = await trimmer.trim(summarizing=self._summaries is not None)
         if (needed := calibration.at_least(draft.tokens)) > self._budget:
             raise ContextTooLong(self._refusal(needed))

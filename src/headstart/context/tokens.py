@@ -69,11 +69,6 @@ class Calibration(Struct):
     longest: int = 0
     ratios: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_PROMPTS))
 
-    @property
-    def cautious_scale(self) -> float:
-        """Some texts take more tokens than most, and a budget must hold for those too."""
-        return min(max(self.scale, max(self.ratios, default=0)), MAX_MARGIN * self.scale)
-
     def observe(self, estimated: int, reported: int) -> None:
         # In a tiny prompt the template outweighs the text; and no tokenizer is this far off.
         if estimated < 30 or not estimated / 2 <= reported <= estimated * 6:
@@ -89,6 +84,12 @@ class Calibration(Struct):
         # Quick to rise, which keeps the budget; slow to fall, because every move can shift a cut.
         if not 0.9 * self.scale <= ratio <= 1.02 * self.scale:
             self.scale = ratio
+
+    def room_in(self, budget: float) -> float:
+        """The estimated tokens that fit, even if they are as dense as the densest of late."""
+        scale = min(max([self.scale, *self.ratios]), MAX_MARGIN * self.scale)
+        # A low count is believed only for prompts of about the length that showed it.
+        return min(budget / scale, budget + 2 * self.longest * max(1 - scale, 0))
 
     def at_least(self, estimated: int) -> int:
         """A count to refuse a prompt by: what short prompts showed may have been a fixed overhead."""
