@@ -1,5 +1,6 @@
 """A request on its way through the gateway, and the call that it belongs to."""
 
+import asyncio
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ class Call:
     deadline: float | None = None  # on `clock`
     cacheable: bool = True  # cleared by a lever whose work was incomplete
     raceable: bool = True  # cleared where a second attempt could have side effects
+    watched: asyncio.Event | None = None  # of a shared call: set once a client wants tokens as they come
     reply_headers: list[Header] = field(default_factory=list)
 
     def elapsed_ms(self) -> float:
