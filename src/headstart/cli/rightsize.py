@@ -25,7 +25,6 @@ from headstart.core.errors import UserError
 from headstart.gateway import Gateway
 from headstart.insight import units
 
-_Flag = Annotated[bool, Parameter(negative="")]
 _Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
 _Share = Annotated[float | None, Parameter(validator=validators.Number(gte=0, lte=1))]
 
@@ -35,20 +34,20 @@ def rightsize(
     /,
     *,
     route: str,
-    also: Annotated[tuple[str, ...], Parameter(negative="")] = (),
+    also: tuple[str, ...] = (),
     score: Method | None = None,
     schema: Path | None = None,
     judge: str | None = None,
     min_quality: _Share = None,
     system: Path | None = None,
-    shorten: _Flag = False,
+    shorten: bool = False,
     train: bool = True,
     max_tokens: _Count = 1024,
     concurrency: _Count = 4,
     max_cost: float = 5.0,
     html: Path | None = None,
     config: Path | None = None,
-    json: _Flag = False,
+    json: bool = False,
 ) -> None:
     """Score a route's targets on your own prompts, and train its easy router.
 

@@ -11,6 +11,7 @@ from headstart.config.schema import Route
 from headstart.core.events import Batch, Stop
 from headstart.core.handler import Answer, AttemptHandler
 from headstart.core.notes.context import CapNote
+from headstart.core.opening import Resumed, until_first_token
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
 from headstart.core.services import Services
@@ -21,7 +22,6 @@ from headstart.wire.outline import outline
 
 BREVITY = "Be brief: give the answer first, with no preamble, and stop when it is complete."
 
-_MAX_HELD_BYTES = 1 << 20  # a longer opening is relayed, so that it cannot fill the memory
 _LIMIT_FIELDS: dict[Api, tuple[str, ...]] = {
     "chat": ("max_tokens", "max_completion_tokens"),
     "responses": ("max_output_tokens",),
@@ -52,9 +52,9 @@ class OutputCap:
             if note.limit and not _thinking_budget(request):
                 unused = structs.replace(attempt)
                 async with self._inner(capped, attempt) as answer:
-                    opening = await _until_first_token(answer)
+                    opening = await until_first_token(answer)
                     if not _went_on_thinking(opening):
-                        yield _resumed(opening, answer)
+                        yield Resumed(opening, answer)
                         self._seen_thinking |= attempt.usage.reasoning_tokens > 0
                         return
                 self._seen_thinking = True
@@ -145,28 +145,11 @@ def _with_effort(request: Request, effort: str) -> Request:
     )
 
 
-async def _until_first_token(answer: Answer) -> list[Batch]:
-    opening, size = [], 0
-    async for batch in answer:
-        opening.append(batch)
-        size += len(batch.raw)
-        if batch.token or size > _MAX_HELD_BYTES:
-            break
-    return opening
-
-
 def _went_on_thinking(opening: Sequence[Batch]) -> bool:
     """Whether the limit is going, or has gone, on reasoning, with nothing yet for the user."""
     cut = any(event == Stop("length") for batch in opening for event in batch.events)
     last = opening[-1]
     return not last.visible and (cut or (last.token and not last.final))
-
-
-async def _resumed(opening: Sequence[Batch], rest: Answer) -> Answer:
-    for batch in opening:
-        yield batch
-    async for batch in rest:
-        yield batch
 
 
 def _start_again(request: Request, attempt: AttemptRecord, unused: AttemptRecord) -> None:

@@ -3,9 +3,7 @@
 from typing import Any
 
 from headstart.core.request import Request, per_request
-from headstart.wire.outline import Passage, messages_key
-
-_MARKS = ("cache_control", "prompt_cache_breakpoint")
+from headstart.wire.outline import CACHE_MARKS, Passage, messages_key
 
 
 @per_request
@@ -17,7 +15,7 @@ def marks(request: Request) -> list[tuple[int, int]]:
         if isinstance(message, dict):
             parts = _parts(message)
             found += [(index, at) for at, part in enumerate(parts) if _marked(part)]
-            if any(map(message.get, _MARKS)):
+            if any(map(message.get, CACHE_MARKS)):
                 found.append((index, len(parts)))
     return found
 
@@ -35,4 +33,4 @@ def _parts(holder: dict[str, Any]) -> list[Any]:
 
 
 def _marked(part: object) -> bool:
-    return isinstance(part, dict) and (any(map(part.get, _MARKS)) or any(map(_marked, _parts(part))))
+    return isinstance(part, dict) and (any(map(part.get, CACHE_MARKS)) or any(map(_marked, _parts(part))))

@@ -7,14 +7,13 @@ from typing import Any
 from headstart.core.request import Request
 from headstart.retrieval.chunk import Chunk
 from headstart.wire.edit import at, with_values
-from headstart.wire.outline import Turn
+from headstart.wire.outline import CACHE_MARKS, Turn
 
 USER_HEADER = "x-headstart-user"
 QUERY_CHARS = 1000
 CACHEABLE_CHARS = 4000  # about the shortest prefix that providers cache
 
 _HEADING = "Retrieved for this question:"
-_MARKS = ("cache_control", "prompt_cache_breakpoint")
 
 
 def end_user(request: Request) -> str | None:
@@ -45,7 +44,9 @@ def with_chunks(request: Request, question: Turn, chunks: Sequence[Chunk]) -> Re
     parts: list[Any] = at(request.body, last.path[:-2])
     place = int(last.path[-2])
     marked = [
-        number for number, part in enumerate(parts) if isinstance(part, dict) and any(map(part.get, _MARKS))
+        number
+        for number, part in enumerate(parts)
+        if isinstance(part, dict) and any(map(part.get, CACHE_MARKS))
     ]
     if not marked or marked[-1] < place:
         return with_values(request, {last.path: _inserted(found, last.text)})

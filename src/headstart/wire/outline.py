@@ -18,7 +18,8 @@ _TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
 _MEDIA_PARTS = frozenset(
     {"image", "image_url", "input_image", "document", "file", "input_file", "input_audio"}
 )
-_VOLATILE = frozenset({"cache_control", "prompt_cache_breakpoint", "id", "status"})
+CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+_VOLATILE = frozenset({*CACHE_MARKS, "id", "status"})
 
 
 class Passage(Struct, gc=False):

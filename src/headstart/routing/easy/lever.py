@@ -5,16 +5,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from headstart.config.schema import Route
 from headstart.core.errors import CallError
-from headstart.core.events import Batch
 from headstart.core.handler import Answer, Handler
 from headstart.core.notes.easy import EasyNote
+from headstart.core.opening import Resumed, until_first_token
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.routing.easy.policy import Policy
 from headstart.routing.easy.rules import by_header, by_kind
-
-_MAX_HELD_BYTES = 1 << 20  # a longer opening is relayed, so that it cannot fill the memory
 
 
 class EasyOrHard:
@@ -46,7 +44,7 @@ class EasyOrHard:
         try:
             async with AsyncExitStack() as trial:
                 answer = await trial.enter_async_context(self._small(request))
-                opening = await _opening(answer)
+                opening = await until_first_token(answer)
                 exits.push_async_exit(trial.pop_all())
         except CallError as error:
             if call.deadline is not None and call.clock() >= call.deadline:
@@ -54,31 +52,10 @@ class EasyOrHard:
             note.escalated = error.message[:500]
             del call.reply_headers[headers:]
             return None
-        return _Resumed(opening, answer)
+        return Resumed(opening, answer)
 
 
 def _mark_fallback(attempts: list[AttemptRecord], failed: int) -> None:
     """The large targets' race does not know that it came second."""
     if 0 < failed < len(attempts):
         attempts[failed].role = "fallback"
-
-
-async def _opening(answer: Answer) -> list[Batch]:
-    held, size = [], 0
-    async for batch in answer:
-        held.append(batch)
-        size += len(batch.raw)
-        if batch.token or batch.final or size > _MAX_HELD_BYTES:
-            break
-    return held
-
-
-class _Resumed:
-    def __init__(self, held: list[Batch], rest: Answer) -> None:
-        self._held, self._rest = held[::-1], rest
-
-    def __aiter__(self) -> Answer:
-        return self
-
-    async def __anext__(self) -> Batch:
-        return self._held.pop() if self._held else await anext(self._rest)
