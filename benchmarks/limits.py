@@ -1,6 +1,6 @@
 """Below the stated limits, does a gateway's CPU time grow in step with the size? Past them, is it quick?
 
-A real `headstart serve`, recording on, in front of the simulated provider. Every status is checked.
+A real `headstart serve`, recording on, in front of the simulated provider. Every answer is checked.
 """
 
 import argparse
@@ -29,7 +29,7 @@ class Load:
     calls: int = 10
     at_once: bool = False
     zipped: bool = False
-    status: int = 200
+    says: bytes = b'"finish_reason":"stop"'  # near the end of the answer
 
 
 def asking(text: str = "Hello", model: str = "chat/brief", **fields: object) -> bytes:
@@ -68,10 +68,12 @@ GROWING: dict[str, tuple[int, str, Callable[[int], Load]]] = {
     ),
 }
 PAST_THE_LIMIT: dict[str, Callable[[], Load]] = {
-    "A body of 33 MB": lambda: Load(asking(prose(33 << 20)), calls=2, status=413),
-    "A body that unzips to 200 MB": lambda: Load(asking(" " * (200 << 20)), calls=2, zipped=True, status=413),
-    "Nesting of 100,000 levels": lambda: Load(b'{"a":' * 100_000, status=400),
-    "A frame of 17 MB": lambda: Load(asking(model="chat/frame-17", stream=True), calls=2, status=502),
+    "A body of 33 MB": lambda: Load(asking(prose(33 << 20)), calls=2, says=b"max_body"),
+    "A body that unzips to 200 MB": lambda: Load(
+        asking(" " * (200 << 20)), calls=2, zipped=True, says=b"max_body"
+    ),
+    "Nesting of 100,000 levels": lambda: Load(b'{"a":' * 100_000, says=b"too deeply"),
+    "A frame of 17 MB": lambda: Load(asking(model="chat/frame-17", stream=True), calls=2, says=b"16 MB"),
 }
 
 
@@ -85,8 +87,8 @@ async def cpu_ms(server: Server, http: aiohttp.ClientSession, load: Load) -> flo
             f"{server.base_url}/chat/completions", data=io.BytesIO(body), headers=headers
         ) as reply:
             answer = await reply.read()
-        if reply.status != load.status or (reply.status == 200 and b'"error"' in answer[-1000:]):
-            raise RuntimeError(f"expected {load.status}, got {reply.status}: {answer[-300:]!r}")
+        if load.says not in answer[-2000:]:
+            raise RuntimeError(f"expected {load.says!r}, got {reply.status}: {answer[-300:]!r}")
 
     before = server.cpu_seconds()
     if load.at_once:

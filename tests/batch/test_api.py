@@ -118,6 +118,19 @@ async def test_files_and_their_errors(gateway, batches):
     assert (job.status, job.errors.data[0].message) == ("failed", "the file holds no requests")
 
 
+PART = b'--b\r\ncontent-disposition: form-data; name="file"; filename="a"\r\n\r\n{}\r\n'
+
+
+@pytest.mark.parametrize("form", [b"", b"junk", PART, PART + b"--b\r\nno header\r\n\r\n", PART + b"--bb\r\n"])
+async def test_a_broken_form_is_a_400_and_leaves_no_file(gateway, form):
+    gw = await gateway()
+    response = await gw.http.post(
+        "/v1/files", data=form, headers={"content-type": "multipart/form-data; boundary=b"}
+    )
+    assert response.status == 400
+    assert (await (await gw.http.get("/v1/files")).json())["data"] == []
+
+
 async def test_a_key_has_only_its_own_files_and_jobs_and_routes(gateway, simulated, batches):
     gw = await gateway((await simulated()).toml("sim"))
     keys = [await make_key(gw, "ours", routes=("sim/a",)), await make_key(gw, "theirs", admin=True)]

@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 from aiohttp import BodyPartReader, web
+from aiohttp.http import HttpProcessingError
 
 from headstart.batch.files import File, Files
 from headstart.batch.job import ENDPOINTS, Job
@@ -40,21 +41,23 @@ class BatchEndpoints:
             raise BadRequest("send the file as multipart/form-data, with the fields `file` and `purpose`")
         if (request.content_length or 0) > MAX_FILE_BYTES + PIECE_BYTES:
             raise _too_large()
-        file, purpose = None, b""
+        file, purpose, kept = None, b"", False
         try:
             async for part in await request.multipart():
                 if isinstance(part, BodyPartReader) and part.name == "file" and file is None:
-                    name = (part.filename or "upload.jsonl").encode(errors="replace").decode()[:255]
+                    name = "".join(filter(str.isprintable, (part.filename or "upload.jsonl")[:255]))
                     file = await self._files.add(request[CALLER], name, _pieces(part))
                 elif isinstance(part, BodyPartReader) and part.name == "purpose":
                     purpose = await part.read_chunk()
-        except ValueError as error:
-            raise BadRequest(f"the form could not be read: {error}") from error
-        if file and purpose == b"batch":
+            if file is None or purpose != b"batch":
+                raise BadRequest('send a `file`, with `purpose` "batch": the gateway keeps no other kind')
+            kept = True
             return web.json_response(file.document())
-        if file:
-            await self._files.delete(file.id)
-        raise BadRequest('send a `file`, with `purpose` "batch": the gateway keeps no other kind')
+        except (ValueError, HttpProcessingError, web.RequestPayloadError) as error:
+            raise BadRequest(f"the form could not be read: {error}") from error
+        finally:
+            if file and not kept:
+                await self._files.delete(file.id)
 
     async def list_files(self, request: web.Request) -> web.Response:
         files = await self._files.owned_by(request[CALLER])
