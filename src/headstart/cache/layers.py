@@ -84,10 +84,10 @@ class Caches:
     async def _source(self, request: Request) -> Source:
         if isinstance(previous := request.body.get("previous_response_id"), str):
             request = await self._replays.continuing(request, previous)
-        if _must_go_upstream(request):
+        if request.call.record.purpose == "precompute":  # it wants a fresh answer
             return self._inner(request)
         allowed = directives(request.headers.get("cache-control", ""))
-        if self.exact:
+        if self.exact and not may_have_side_effects(request):
             return await self._reuse_or_ask(request, self.exact, allowed)
         return await self._computed_ahead(request, allowed) or self._inner(request)
 
@@ -154,8 +154,3 @@ class Caches:
 
     def _replay(self, request: Request, entry: Entry, layer: Layer) -> Source:
         return nullcontext(self._replays.replay(request, entry, layer))
-
-
-def _must_go_upstream(request: Request) -> bool:
-    """Precomputing wants a fresh answer, and a replay would leave out what a provider does besides answer."""
-    return request.call.record.purpose == "precompute" or may_have_side_effects(request)
