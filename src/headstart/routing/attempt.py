@@ -11,11 +11,10 @@ from headstart.core.events import Batch
 from headstart.core.handler import Answer
 from headstart.core.record import AttemptRecord, AttemptRole
 from headstart.core.request import Request
+from headstart.routing.holdback import MAX_HELD_BYTES
 from headstart.routing.lane import Lane
 
 T = TypeVar("T")
-
-_MAX_HELD_BYTES = 8 << 20  # an opening longer than this is relayed, so that it cannot fill the memory
 
 
 class Observer(Protocol):
@@ -69,7 +68,7 @@ class Attempt:
             context = self.lane.handler(self._request, self.record)
             self._answer = await self._in_time(context.__aenter__())
             self._context, held_bytes = context, 0
-            while not self._has_token and contested() and held_bytes < _MAX_HELD_BYTES:
+            while not self._has_token and contested() and held_bytes < MAX_HELD_BYTES:
                 self._held.append(await self._read_opening())
                 held_bytes += len(self._held[-1].raw)
         except BaseException as error:

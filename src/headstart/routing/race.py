@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from types import TracebackType
 
 from headstart.core.errors import CallError
-from headstart.core.record import AttemptRole
+from headstart.core.handler import Answer
+from headstart.core.record import AttemptRecord, AttemptRole, CallRecord
 from headstart.core.request import Request
 from headstart.routing.attempt import Attempt, Observe
+from headstart.routing.holdback import Holdback
 from headstart.routing.lane import Lane
 
 
@@ -24,23 +26,29 @@ class Plan:
 
 
 class Race:
-    """Entering gives the winner; leaving closes every attempt.
+    """Entering gives the winner and its answer; leaving closes every attempt.
 
-    A racing attempt has a task of its own up to its first token. From there the caller reads it directly.
+    A racing attempt has a task of its own up to its first token. From there the caller reads it directly,
+    unless `watched` is given: until that is set nobody needs the tokens, so a winner that breaks is replaced.
     """
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, watched: asyncio.Event | None) -> None:
+        self._plan, self._watched = plan, watched
         self._call = plan.request.call
         self._waiting = deque(plan.lanes)
         self._head_starts = iter(plan.head_starts)
         self._hedge_at: float | None = None
         self._running: dict[asyncio.Task[CallError | None], Attempt] = {}
         self._winner: Attempt | None = None
+        self._holdback: Holdback | None = None
 
-    async def __aenter__(self) -> Attempt:
+    async def __aenter__(self) -> tuple[Attempt, Answer]:
+        run = self._side_by_side if self._plan.head_starts else self._in_turn
         try:
-            return await (self._side_by_side() if self._plan.head_starts else self._in_turn())
+            winner = await run("primary")
+            while not await self._lasts(winner):
+                winner = await run("fallback")
+            return winner, self._holdback or winner
         except BaseException as error:
             await self._close(error)
             raise
@@ -50,16 +58,36 @@ class Race:
     ) -> None:
         await self._close(error)
 
-    async def _in_turn(self) -> Attempt:
-        attempt = self._next("primary")
+    async def _lasts(self, winner: Attempt) -> bool:
+        """Hold its answer back for as long as another lane could take over. False if one has to."""
+        if self._watched is None or self._watched.is_set() or not winner.record.streamed:
+            return True
+        beaten = [other.lane for other in self._running.values() if other.record.outcome == "lost"]
+        self._waiting.extendleft(lane for lane in reversed(beaten) if lane is not winner.lane)
+        if not self._waiting:
+            return True
+        self._holdback = Holdback(winner, self._watched)
+        try:
+            await self._holdback.fill()
+        except CallError as error:
+            if not self._goes_on_after(error):
+                raise
+            await self._close(error)
+            self._winner, self._holdback, self._running = None, None, {}
+            return False
+        _book_first_output(winner.record, self._call.record)
+        return True
+
+    async def _in_turn(self, role: AttemptRole) -> Attempt:
+        attempt = self._next(role)
         while error := await self._run(attempt):
             if not self._goes_on_after(error):
                 raise error
             attempt = self._next("fallback")
         return attempt
 
-    async def _side_by_side(self) -> Attempt:
-        self._start("primary")
+    async def _side_by_side(self, role: AttemptRole) -> Attempt:
+        self._start(role)
         while True:
             pause = None if self._hedge_at is None else self._hedge_at - self._call.clock()
             done, _ = await asyncio.wait(self._running, timeout=pause, return_when=asyncio.FIRST_COMPLETED)
@@ -125,11 +153,26 @@ class Race:
             if not task.cancelling():
                 task.cancel()
         try:
-            if self._winner:
-                await self._winner.close(error)
+            await self._close_winner(error)
             if unfinished:
                 await asyncio.wait(unfinished)
         finally:
             for task, attempt in self._running.items():
                 if task.cancelled():  # before its first step, it may be, with no chance to close
                     await attempt.close(None)
+
+    async def _close_winner(self, error: BaseException | None) -> None:
+        try:
+            if self._holdback:
+                await self._holdback.close()
+        finally:
+            if self._winner:
+                await self._winner.close(error)
+
+
+def _book_first_output(attempt: AttemptRecord, call: CallRecord) -> None:
+    """The call's record is otherwise timed by when batches reach it, and these were held back."""
+    if attempt.first_token_ms is not None:
+        call.first_token_ms = max(0.0, attempt.started_ms + attempt.first_token_ms)
+    if attempt.first_visible_ms is not None:
+        call.ttft_ms = max(0.0, attempt.started_ms + attempt.first_visible_ms)

@@ -1,5 +1,6 @@
 """A route's handler: filter its targets, rank them, race them."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Protocol
@@ -36,6 +37,13 @@ class Router:
         limit = call.arrived + self._total
         call.deadline = limit if call.deadline is None else min(call.deadline, limit)
         plan = self._planner.plan(request, await self._screen.suitable(request, self._targets))
-        async with Race(plan) as winner:
-            yield self._screen.watch(plan.request, winner.lane.target, winner)
+        async with Race(plan, _watched(request) if len(plan.lanes) > 1 else None) as (winner, answer):
+            yield self._screen.watch(plan.request, winner.lane.target, answer)
         self._planner.answered(request, winner.record)
+
+
+def _watched(request: Request) -> asyncio.Event | None:
+    """What ends the holding back of this request's answer; None where it must not be held at all."""
+    if request.stream or not request.call.raceable:
+        return None
+    return None if request.needs_stream else asyncio.Event()
