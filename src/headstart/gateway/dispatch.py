@@ -45,7 +45,7 @@ class Dispatcher:
     ) -> Request:
         now, stream = time.time(), bool(body.get("stream"))
         record = CallRecord(
-            id=f"{int(now * 1000):012x}{self._random.getrandbits(64):016x}",  # ordered, so that inserts stay cheap
+            id=f"{int(now * 1000):012x}{self._random.getrandbits(64):016x}",  # in order: inserts stay cheap
             time=now,
             api=api,
             route=self.routes.name_for(body["model"]),

@@ -27,7 +27,7 @@ from headstart.engine.engines import Engines
 from headstart.gateway.dispatch import Dispatcher
 from headstart.gateway.recording import Recorder
 from headstart.gateway.routes import MAX_REMEMBERED, Routes
-from headstart.insight.watch import watch
+from headstart.insight.watch import Watch
 from headstart.ledger.ledger import Ledger
 from headstart.pipeline import Parts
 from headstart.providers.registry import Registry
@@ -90,7 +90,7 @@ class Gateway:
             calls=self.pipeline,
             tasks=self.tasks,
         )
-        self.watch = watch(config, ledger, self.tasks)
+        self.watch = Watch(config, ledger, self.tasks)
         self._fleet, self._screen = Fleet(self.services), Screen(self.services)
 
     @classmethod

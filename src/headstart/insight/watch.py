@@ -62,7 +62,3 @@ def _exposition(series: list[Series], firing: list[Alert], waiting: int, dropped
     from headstart.insight.prometheus import Scrape
 
     return Scrape(series, firing, waiting, dropped).text()
-
-
-def watch(config: Config, ledger: Ledger, tasks: Tasks) -> Watch:
-    return Watch(config, ledger, tasks)
