@@ -27,7 +27,8 @@ class Flight:
     """Its attempts stand in the record of one reader, the payer: the first, or the next when that leaves."""
 
     def __init__(self, inner: Handler, request: Request, prices: Prices, landed: Landing) -> None:
-        self.call = dataclasses.replace(request.call, reply_headers=[])
+        self._watched = asyncio.Event()
+        self.call = dataclasses.replace(request.call, reply_headers=[], watched=self._watched)
         self.began = request.call.arrived
         self.prices = prices
         self.opened = self.complete = False
@@ -42,6 +43,8 @@ class Flight:
         self._task = asyncio.create_task(self._fly(inner, shared))
 
     def join(self, call: Call) -> "Reader":
+        if call.record.stream:
+            self._watched.set()
         reader = Reader(self, call)
         for batch in self._history:
             reader.give(batch)
