@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from headstart.bench.simulated import Fault, Model
 from tests.support.gateway import ask
 
@@ -46,3 +48,16 @@ async def test_a_full_queue_answers_429_with_retry_after(simulated, gateway):
     refused = await gw.chat(ask("sim/a"))
     holder.cancel()
     assert (refused.status, refused.headers["retry-after"]) == (429, "1")
+
+
+@pytest.mark.parametrize("lever", ['race = { head_start = "1m" }', 'cache = { ttl = "1h" }'])
+async def test_a_whole_answer_that_is_cut_upstream_comes_from_the_next_target(simulated, gateway, lever):
+    cut = Model(reply="One two three four.", script=[Fault("end", after=2)])
+    provider = await simulated({"a": cut, "b": Model(reply="From b.")})
+    gw = await gateway(route(provider, lever))
+    response = await gw.chat(ask("route"))
+    [call] = await gw.calls()
+    assert (await response.json())["choices"][0]["message"]["content"] == "From b."
+    assert response.headers["x-headstart-target"] == call["target"] == "sim/b"
+    assert [(a["role"], a["outcome"]) for a in call["attempts"]] == [("primary", "error"), ("fallback", "ok")]
+    assert call["attempts"][0]["first_token_ms"] < call["ttft_ms"] <= call["total_ms"]

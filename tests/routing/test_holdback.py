@@ -81,3 +81,16 @@ async def test_a_client_that_leaves_meanwhile_closes_the_attempt():
         await asyncio.wait_for(world.send(request), 1)
     assert story(request.call.record) == [("a", "primary", "cancelled")]
     assert (target.open, asyncio.all_tasks()) == (0, {asyncio.current_task()})
+
+
+@virtual
+async def test_a_client_that_joins_to_stream_gets_what_is_held_at_once_and_then_the_error():
+    world = World({"a": breaking(), "b": Simulated()}, IN_ORDER)
+    request = world.request(stream=False).streaming()
+    request.call.watched = asyncio.Event()
+    asyncio.get_running_loop().call_later(0.5, request.call.watched.set)
+    with pytest.raises(BrokenAnswer):
+        async with world.router(request) as answer:
+            assert ((await anext(answer)).raw, request.call.elapsed_ms()) == (b"broken", approx(500))
+            await anext(answer)
+    assert story(request.call.record) == [("a", "primary", "error")]

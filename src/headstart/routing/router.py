@@ -46,4 +46,4 @@ def _watched(request: Request) -> asyncio.Event | None:
     """What ends the holding back of this request's answer; None where it must not be held at all."""
     if request.stream or not request.call.raceable:
         return None
-    return None if request.needs_stream else asyncio.Event()
+    return request.call.watched or asyncio.Event()
