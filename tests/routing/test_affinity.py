@@ -78,3 +78,20 @@ async def test_prefixes_go_cold():
     await world.call(text("mine", 8000))
     await asyncio.sleep(3600)
     assert "warm" not in (await world.call(text("mine", 8000))).routing.reason
+
+
+@pytest.mark.parametrize("seed", range(3))
+@virtual
+async def test_jitter_and_a_slow_first_call_move_no_conversation(seed):
+    random = Random(seed)
+
+    def replica(first):
+        waits = iter([first])
+        return Simulated(lambda _: next(waits, random.uniform(0.015, 0.035)))
+
+    world = World({"a": replica(0.08), "b": replica(0.04)})
+    turns = [
+        [(await world.call(text(number, 20_000)[: 4000 + 600 * turn])).model for number in range(8)]
+        for turn in range(6)
+    ]
+    assert turns == [turns[0]] * 6

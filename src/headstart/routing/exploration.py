@@ -6,7 +6,7 @@ from typing import NamedTuple
 from headstart.core.types import Clock
 from headstart.routing.goals import Goals
 from headstart.routing.profile import Measure, Profile
-from headstart.routing.ranking import MARGIN, MARGIN_SECONDS, Entry, Ranking
+from headstart.routing.ranking import MARGIN, MARGIN_SECONDS, Entry, Ranking, well_behind
 
 
 class _Doubt(NamedTuple):
@@ -39,8 +39,7 @@ class Explorer:
         # A warm prefix is dear to leave, so other calls get the first chance.
         passed = (self._calls - 8) // 2 if warm else self._calls
         table, leader = ranking.table, ranking.entries[0]
-        promising = self._latest and _improving(self._latest, table.kind.measure)
-        if passed < (0 if promising else table.settled_for):
+        if passed < 0 or (table.settled_for and not (covered and self._may_be_due(passed, ranking))):
             return
         if leader.seconds == math.inf and self._profiles[leader.index].in_flight < _FIRST_TRIES:
             return
@@ -58,6 +57,15 @@ class Explorer:
             ranking.reason, ranking.exploring = f"exploring: {doubt.reason}", True
             self._calls, self._latest = 0, self._profiles[entry.index]
 
+    def _may_be_due(self, passed: int, ranking: Ranking) -> bool:
+        """A quick check that spares most calls the look at every target."""
+        if passed >= ranking.table.settled_for:
+            return True
+        latest, leader = self._latest, self._profiles[ranking.entries[0].index]
+        if latest is None or latest is leader or passed < _IMPROVING.gap:
+            return False
+        return _improving(latest, ranking.table.kind.measure)
+
     def _doubt(self, entry: Entry, ranking: Ranking, prompt: int, warm: bool) -> _Doubt:
         profile, rating = self._profiles[entry.index], ranking.table.ratings[entry.index]
         measure = ranking.table.kind.measure
@@ -65,6 +73,8 @@ class Explorer:
         if series.seen_near(prompt, roughly=warm) + profile.in_flight < _FIRST_TRIES:
             known_otherwise = len(series) >= _FIRST_TRIES or (not series and entry.seconds < math.inf)
             return _NEW_LENGTH if known_otherwise else _UNTRIED
+        if warm and entry.seconds <= well_behind(ranking.entries[0].seconds) and entry.overshoot == 1:
+            return _ROUTINE  # it keeps its own prefixes as it is, so a check gains little
         if _improving(profile, measure):
             return _IMPROVING
         hoped = rating.at(prompt, profile.ahead) * rating.hope

@@ -4,11 +4,11 @@ import math
 
 from headstart.routing.affinity import Warmth
 from headstart.routing.profile import Profile
-from headstart.routing.ranking import MARGIN, MARGIN_SECONDS, Entry, Ranking
+from headstart.routing.ranking import MARGIN, MARGIN_SECONDS, Entry, Ranking, well_behind
 
-# A warm target is kept until it is slower by this factor, plus this many times what reading the prefix
-# again would take: that work delays other calls too, and pushes their prefixes out of the cache.
-_LOYALTY, _REREADS = 1.5, 4
+# A warm target is kept until it is surely well behind, and by this many times what reading the prefix
+# again would take as well: that work delays other calls too, and pushes their prefixes out of the cache.
+_REREADS = 4
 _CROWDED, _CROWDED_SLACK = 1.5, 2  # times the mean of attempts in flight, and attempts on top
 _MEMORY = 256  # calls
 
@@ -20,13 +20,15 @@ class Placement:
 
     def place(self, ranking: Ranking, prompt: int, warmth: Warmth) -> bool:
         """Put the target that should take this prompt first, and say whether that is for its warmth."""
-        fit = [entry for entry in ranking.entries if not entry.unfit]
+        entries = ranking.entries
+        fit = [entry for entry in entries if not entry.unfit] if entries[-1].unfit else entries
         if not fit:
             return False
         warmest = self._warmest(ranking, fit, warmth) if warmth.binding else []
-        idle = warmest and self._profiles[warmest[0].index].in_flight <= _CROWDED_SLACK
-        peers = [] if idle else self._peers(ranking, fit, prompt)
-        warm = next((entry for entry in warmest if not self._crowded(entry, peers)), None)
+        warm, peers = warmest[0] if warmest else None, []
+        if warm is None or self._profiles[warm.index].in_flight > _CROWDED_SLACK:
+            peers = self._peers(ranking, fit, prompt)
+            warm = next((entry for entry in warmest if not self._crowded(entry, peers)), None)
         if warm:
             ranking.reason = f"has about {warmth.tokens[warm.index]} tokens of the prefix warm"
         elif len(peers) > 1:
@@ -38,15 +40,17 @@ class Placement:
 
     def _warmest(self, ranking: Ranking, fit: list[Entry], warmth: Warmth) -> list[Entry]:
         """Those with the longest part of the prefix, unless they have fallen too far behind."""
-        most, best = max([warmth.tokens[entry.index] for entry in fit]), fit[0]
-        reread = most * ranking.table.ratings[best.index].per_prompt
+        tokens, ratings, best = warmth.tokens, ranking.table.ratings, fit[0]
+        most = max(tokens if len(fit) == len(tokens) else [tokens[entry.index] for entry in fit])
+        reread = most * ratings[best.index].per_prompt
 
         def keeps_up(entry: Entry) -> bool:
-            allowed = best.seconds * _LOYALTY + _REREADS * reread * self._profiles[entry.index].hits
+            allowed = well_behind(best.seconds) + _REREADS * reread * self._profiles[entry.index].hits
             unknown = entry.seconds == math.inf  # its first answer is on its way
-            return unknown or (entry.seconds <= allowed and entry.overshoot <= best.overshoot * MARGIN)
+            hoped = entry.seconds * ratings[entry.index].hope
+            return unknown or (hoped <= allowed and entry.overshoot <= best.overshoot * MARGIN)
 
-        return [entry for entry in fit if warmth.tokens[entry.index] == most > 0 and keeps_up(entry)]
+        return [entry for entry in fit if tokens[entry.index] == most > 0 and keeps_up(entry)]
 
     def _peers(self, ranking: Ranking, fit: list[Entry], prompt: int) -> list[Entry]:
         """Those that cannot be told from the best, if all start cold."""

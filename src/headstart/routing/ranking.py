@@ -21,6 +21,11 @@ _RATED_SECONDS, _RATED_USES = 60.0, 128
 _REVISION = attrgetter("revision")
 
 
+def well_behind(seconds: float) -> float:
+    """A wait that is longer than this one by enough to give up a warm prefix for."""
+    return 1.5 * seconds + 0.025
+
+
 class Entry(Struct, order=True, gc=False):
     """One target's standing for one request. The best sorts first."""
 
@@ -76,15 +81,16 @@ class Ranker:
         now = self._clock()
         table = self._table(kind, prompt, now)
         entries, limit = [], self._limits[kind.stream]
+        profiles, ratings, leader = self._profiles, table.ratings, table.leader
         for index in among:
-            profile, rating = self._profiles[index], table.ratings[index]
+            profile, rating = profiles[index], ratings[index]
             uncached = prompt - warmth.tokens[index] * profile.hits if warmth else prompt
             seconds = rating.fixed + rating.per_prompt * uncached + rating.per_ahead * profile.ahead
             overshoot = rating.overshoot
             if overshoot * limit < seconds < math.inf:
                 overshoot = seconds / limit
             seconds *= profile.health.tries
-            if index != table.leader:
+            if index != leader:
                 seconds, overshoot = seconds * MARGIN + MARGIN_SECONDS, overshoot * MARGIN
             unfit = RESTING if now < profile.health.rests_until else now >= profile.silent_from
             entries.append(Entry(unfit, overshoot if overshoot > 1 else 1.0, rating.price, seconds, index))
