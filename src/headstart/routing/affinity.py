@@ -42,7 +42,11 @@ class Affinity:
         self._age()
         warmth, found = Warmth([0] * self._targets), 0
         young, old = self._young, self._old
+        # Whoever had any of the prefix had its first block, so the search ends when those are found.
+        holders = (young.get(blocks[0]) or old.get(blocks[0], 0)) >> 2
         for depth in _depths(len(blocks)):
+            if found == holders:
+                break
             entry = young.get(block := blocks[depth - 1]) or old.get(block)
             if not entry or not (new := entry >> 2 & ~found):
                 continue
