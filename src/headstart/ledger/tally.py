@@ -35,7 +35,7 @@ class Tally:
             sums.cancelled += call.outcome == "cancelled"
         if call.cache != "off":
             self._add_lookup(call)
-        if call.prefix is not None or (call.cached_tokens and call.attempts):
+        if call.prefix is not None or (call.cached_tokens and call.serving):
             self._add_prefix(call)
         if len(call.attempts) > 1:
             sums.races += any(attempt.role == "hedge" for attempt in call.attempts)

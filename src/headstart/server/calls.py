@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -124,7 +125,8 @@ class _Stream:
             log.error("call %s failed", self.request.call.record.id, exc_info=error)
             error = CallError("the gateway failed; its log has the cause")
         if not self.ended:
-            await self.write(self.writer.fail(error), last=True)
+            with suppress(ConnectionError):  # the client has just left, so there is nobody to tell
+                await self.write(self.writer.fail(error), last=True)
 
     async def tend(self) -> None:
         """Keep a silent stream alive, and hang up on a client that has stopped reading for good."""
