@@ -30,6 +30,7 @@ class Keyring:
         self._by_digest: dict[str, Key] = {}
         self._copied: list[Key] | None = None
         self._unsaved: defaultdict[str, float] = defaultdict(float)
+        self._stamp: tuple[int, int] | None = None
         self._refreshing = asyncio.Lock()
 
     @classmethod
@@ -38,7 +39,7 @@ class Keyring:
         keyring, tasks = cls(data_dir, database), Tasks()
         if database.exists() and (not keyring._read_copy() or database.url):
             await keyring.refresh()
-        tasks.every(REFRESH_SECONDS, keyring.refresh)
+        tasks.every(REFRESH_SECONDS, keyring._refresh_if_stale)
         try:
             yield keyring
         finally:
@@ -64,6 +65,13 @@ class Keyring:
         """Save what has been spent, and take up what others have changed."""
         await asyncio.shield(self._refresh_in_turn())
 
+    async def _refresh_if_stale(self) -> None:
+        """On one machine every change also replaces the copy, and looking at that is far cheaper."""
+        stamp = None if self._database.url else await asyncio.to_thread(_stamp_of, self._copy)
+        if self._unsaved or stamp is None or stamp != self._stamp:
+            self._stamp = stamp
+            await self.refresh()
+
     async def _refresh_in_turn(self) -> None:
         async with self._refreshing:  # or an older reading could replace a newer one
             await self._refresh()
@@ -75,6 +83,7 @@ class Keyring:
             keys = await run(lambda connection: _exchange(connection, saving))
         except DatabaseUnavailable as error:
             log.debug("keys stay as they were: %s", error)  # the ledger reports the outage
+            self._stamp = None
             for name, dollars in saving.items():
                 self.charge(name, dollars)
             return
@@ -105,6 +114,14 @@ class Keyring:
                 draft.replace(self._copy)
         except OSError as error:
             log.warning("cannot write %s: %s", self._copy, error.strerror)
+
+
+def _stamp_of(file: Path) -> tuple[int, int] | None:
+    try:
+        status = file.stat()
+    except OSError:
+        return None  # so the database is asked
+    return status.st_ino, status.st_mtime_ns
 
 
 def _exchange(connection: "Connection", spent: Mapping[str, float]) -> list[Key]:

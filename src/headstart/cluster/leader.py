@@ -31,6 +31,8 @@ class FileLeader:
         return self._holding
 
     async def renew(self) -> None:
+        if self._holding:
+            return
         try:
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = self._lock or self._file.open("a")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
 from collections.abc import AsyncIterator, Iterable
 from urllib.request import getproxies
@@ -23,6 +24,9 @@ READ_AHEAD_BYTES = 256 << 10
 # pyqwest sends no pings, so a frozen connection shows only as requests that hear nothing.
 SILENCE_SECONDS = 1.0
 SILENCES_BEFORE_RECONNECT = 2
+
+# A worker is one core. More threads in pyqwest's runtime would only wake each other up.
+os.environ.setdefault("TOKIO_WORKER_THREADS", "1")
 
 _HTTP1, _HTTP2 = pyqwest.HTTPVersion.HTTP1, pyqwest.HTTPVersion.HTTP2
 _ERRORS = (OSError, pyqwest.RemoteProtocolError, pyqwest.ReadError, pyqwest.WriteError)
@@ -135,12 +139,17 @@ class _TlsResponse(Response):
         self.status, self.headers, self.connect_ms = reply.status, dict(reply.headers.items()), connect_ms
         self._origin, self._reply, self._content = origin, reply, reply.content
         self._ended = False
+        self._received = 0
 
     async def read(self) -> bytes:
+        if self.headers.get("content-length") == str(self._received):  # asking would cost two wake-ups
+            self._ended = True
+            return b""
         try:
             async for piece in self._content:
                 if piece:
                     self._origin.heard_at = time.monotonic()
+                    self._received += len(piece)
                     return bytes(piece)
         except _ERRORS as error:
             raise BrokenAnswer(f"the reply broke off: {error}") from error
