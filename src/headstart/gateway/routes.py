@@ -60,14 +60,17 @@ class Routes:
 
     def _targets_of(self, name: str, route: Route) -> list[Target]:
         named = {"targets": route.targets, "easy.targets": route.easy.targets if route.easy else ()}
-        summarizer = route.context.summarizer if route.context else None
+        helpers = {
+            "context.summarizer": route.context and route.context.summarizer,
+            "cache.similar.judge": route.cache and route.cache.similar and route.cache.similar.judge,
+        }
         targets: list[Target] = []
         try:
             for key in named:
                 targets += map(self._registry.target, named[key])
-            if summarizer:
-                key = "context.summarizer"
-                self._name_for(summarizer)
+            for key in helpers:
+                if isinstance(helper := helpers[key], str):
+                    self._name_for(helper)
         except UnknownModel as error:
             raise UserError(f"routes.{name}.{key}: {error}") from error
         return targets
