@@ -1,5 +1,6 @@
 """The manual's examples work, its links lead somewhere, and its reference is complete."""
 
+import json
 import re
 import shlex
 import tomllib
@@ -13,8 +14,10 @@ from headstart.cli.main import application
 from headstart.config.load import parse_config
 from headstart.config.schema import Config
 from headstart.config.values import Table
+from tests.support.gateway import ask
 
 ROOT = Path(__file__).parents[1]
+ORIGIN = "http://127.0.0.1:8787"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -45,6 +48,19 @@ def test_commands_parse(page):
     for line in re.findall(r"^(?:\w+=\S+ )*headstart ([^|>\n]*)", text, re.MULTILINE):
         command, *_ = application().parse_args(shlex.split(line, comments=True), exit_on_error=False)
         assert command.__module__.startswith("headstart.cli")
+
+
+def test_the_sdk_examples_get_their_answers(serve, simulated_in_thread, tmp_path, monkeypatch, capsys):
+    """Those for agents and LangChain need those packages, and run in `tests/clients`."""
+    served = serve(
+        simulated_in_thread(reply="It works.").toml("sim") + '[routes.support]\ntargets = ["sim/m"]'
+    )
+    (tmp_path / "requests.jsonl").write_text(json.dumps({"custom_id": "1", "body": ask("support")}))
+    monkeypatch.chdir(tmp_path)
+    examples = [code for page in PAGES for code in blocks(page, "python") if f'base_url="{ORIGIN}' in code]
+    for code in examples:
+        exec(code.replace(ORIGIN, served.url), {})
+    assert capsys.readouterr().out.count("It works.") == len(examples) > 0
 
 
 @each_page

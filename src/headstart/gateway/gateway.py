@@ -5,13 +5,10 @@ import os
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from random import Random
 from typing import Self
-from weakref import WeakValueDictionary
-
-import msgspec
 
 from headstart.access.keyring import Keyring
 from headstart.access.limits import Limits
@@ -25,6 +22,7 @@ from headstart.core.tasks import Tasks
 from headstart.embedding.local import LocalEmbedder
 from headstart.engine.engines import Engines
 from headstart.gateway.dispatch import Dispatcher
+from headstart.gateway.gates import Gates, Seat
 from headstart.gateway.recording import Recorder
 from headstart.gateway.routes import MAX_REMEMBERED, Routes
 from headstart.insight.watch import Watch
@@ -32,24 +30,11 @@ from headstart.ledger.ledger import Ledger
 from headstart.pipeline import Parts
 from headstart.providers.registry import Registry
 from headstart.providers.screen import Screen
-from headstart.providers.target import Target
 from headstart.providers.transport import Transport
 from headstart.providers.upstream import Upstream
-from headstart.routing.admission import DEFAULT_QUEUE, Gate
 from headstart.routing.fleet import Fleet
 
 RETIRE_POLL_SECONDS = 0.2
-
-
-@dataclass(frozen=True)
-class Seat:
-    """A process's place among the workers that serve on one machine."""
-
-    index: int = 0
-    workers: int = 1
-
-    def share(self, slots: int) -> int:
-        return slots // self.workers + (self.index < slots % self.workers)
 
 
 class Gateway:
@@ -74,9 +59,9 @@ class Gateway:
         self.tasks = Tasks(shared.leads)
         self.transport = Transport()
         self.engines = Engines(config)
-        self._environ, self._seat = environ, seat
+        self._environ = environ
         self._limits = Limits(keys, shared.counters, ledger.prices)
-        self._gates = WeakValueDictionary[tuple[str, int, int], Gate]()  # clients choose the names
+        self._gates = Gates(seat, self.clock)
         self._recorder = Recorder(self._keep, shared.salt, config.server.store_text)
         self.pipeline = Dispatcher(self.clock, self._recorder, self._limits)
         self.services = Services(
@@ -132,16 +117,8 @@ class Gateway:
         self.tasks.spawn(_retire(recorder, tasks, None if same_engines else engines))
 
     async def _take_up(self, config: Config, engines: Engines) -> None:
-        self._check_slots(config)
-        local = {
-            n: ModelConfig(
-                window=engines.window(n),
-                max_concurrency=engines.max_concurrency(n),
-                abilities=engines.abilities(n),
-            )
-            for n in engines.names
-        }
-        registry = Registry(config, self._environ, local)
+        self._gates.check(config)
+        registry = Registry(config, self._environ, {name: _traits(engines, name) for name in engines.names})
         recorder = Recorder(self._keep, self.services.salt, config.server.store_text)
         pipeline = Dispatcher(self.clock, recorder, self._limits)
         services = replace(self.services, calls=pipeline, tasks=Tasks(self.tasks.leads))
@@ -151,7 +128,7 @@ class Gateway:
             self._environ,
             services,
             target,
-            self._gate,
+            self._gates.of,
             self.transport,
             engines.endpoint,
             self._fleet,
@@ -167,26 +144,6 @@ class Gateway:
         self.config, self.registry, self.services, self.engines = config, registry, services, engines
         self.pipeline, self._recorder = pipeline, recorder
 
-    def _check_slots(self, config: Config) -> None:
-        for name, provider in config.providers.items():
-            limits = [
-                provider.max_concurrency,
-                *(model.max_concurrency for model in provider.models.values()),
-            ]
-            if any(limit and limit < self._seat.workers for limit in limits):
-                raise UserError(
-                    f"providers.{name}: each worker needs a slot; raise max_concurrency or lower workers"
-                )
-
-    def _gate(self, target: Target) -> Gate:
-        """It outlives a reload, or the calls in flight would stop counting."""
-        settings = target.settings
-        slots = self._seat.share(settings.max_concurrency or 1) or 1
-        queue = self._seat.share(DEFAULT_QUEUE if settings.max_queue is None else settings.max_queue)
-        ours = msgspec.structs.replace(settings, max_concurrency=slots, max_queue=queue)
-        gate = Gate(msgspec.structs.replace(target, settings=ours), self.clock)
-        return self._gates.setdefault((target.name, slots, queue), gate)
-
     def _keep(self, record: CallRecord) -> None:
         if record.caller:
             self._limits.settle(record)
@@ -199,6 +156,11 @@ class Gateway:
         await self._limits.close()
         await self.engines.close()
         await self.transport.close()
+
+
+def _traits(engines: Engines, name: str) -> ModelConfig:
+    slots = engines.max_concurrency(name)
+    return ModelConfig(window=engines.window(name), max_concurrency=slots, abilities=engines.abilities(name))
 
 
 async def _retire(recorder: Recorder, tasks: Tasks, engines: Engines | None) -> None:
