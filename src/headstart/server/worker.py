@@ -44,6 +44,7 @@ def load(file: Path | None) -> Loaded:
 async def run_worker(loaded: Loaded, listener: socket, seat: Seat, on_ready: OnReady) -> None:
     """Serve until SIGTERM or SIGINT, then let streams finish and write the last records."""
     allow_many_sockets()
+    sys.setswitchinterval(0.001)  # or a busy thread holds the loop up for 5 ms at a time
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
@@ -60,7 +61,6 @@ async def run_worker(loaded: Loaded, listener: socket, seat: Seat, on_ready: OnR
         gateway.tasks.every(WATCH_SECONDS, reloader.if_changed)
         loop.add_signal_handler(signal.SIGHUP, lambda: gateway.tasks.spawn(reloader.reload()))
         async with listening(gateway, listener):
-            sys.setswitchinterval(0.001)  # or a busy thread holds the loop up for 5 ms at a time
             gc.freeze()  # what is loaded stays, so collections need not walk it
             gateway.tasks.spawn(on_ready(gateway))
             await stop.wait()
