@@ -22,7 +22,7 @@ from headstart.core.events import text_of
 from headstart.core.handler import collect
 from headstart.gateway import Gateway
 
-LOCAL = '[engines.large]\nmodel = "HuggingFaceTB/SmolLM2-360M-Instruct"\nslots = 1'
+LOCAL = '[engines.large]\nmodel = "HuggingFaceTB/SmolLM2-360M-Instruct"\nslots = 2'  # one for the summaries
 BUDGET = 600
 PASSAGE_CHARS = 450  # so that a processor gets through them
 ANSWER_TOKENS = 300

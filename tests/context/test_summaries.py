@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from headstart.context.tokens import prompt_tokens
-from headstart.core.errors import ConnectFailed
+from headstart.core.errors import ConnectFailed, RateLimited
 from headstart.core.events import Batch, Text
 from tests.context.prompts import APIS, PATHS, Budget, body, chatter, messages_of
 from tests.support.calls import make_request, make_services
@@ -96,6 +96,20 @@ async def test_a_failing_summarizer_fails_no_call_and_is_left_to_rest():
         assert (await budget.fit(chatter(18))).call.record.context.summary == "pending"
         await asyncio.sleep(5)
     assert len(calls.asked) == 2
+
+
+async def test_a_summary_that_made_way_is_tried_again_at_the_next_turn():
+    def displaced_once(_):
+        if len(calls.asked) == 1:
+            raise RateLimited("an interactive call took the slot")
+        return "Digest."
+
+    calls, states = Summarizer(displaced_once), []
+    budget = summarizing(calls)
+    for _ in range(3):
+        states.append((await budget.fit(chatter(18))).call.record.context.summary)
+        await asyncio.sleep(5)
+    assert states == ["pending", "pending", "used"]
 
 
 @pytest.mark.looptime(False)

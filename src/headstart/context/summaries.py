@@ -8,7 +8,7 @@ from typing import Literal
 from headstart.context.history import prefix_keys
 from headstart.context.tokens import CHARS_PER_TOKEN, TURN_TOKENS, text_tokens
 from headstart.context.trim import Draft
-from headstart.core.errors import CallError
+from headstart.core.errors import CallError, RateLimited
 from headstart.core.events import text_of
 from headstart.core.handler import collect
 from headstart.core.recent import Recent
@@ -85,6 +85,8 @@ class Summaries:
                 summary = await self._summarize(request, model, earlier + transcript, tokens)
             self._known.put(key, summary, len(summary))
             self._services.store.put(SPACE, key, summary.encode(), KEEP_SECONDS)
+        except RateLimited as error:  # it made way for an interactive call; the next turn tries again
+            log.debug("route %s: the summary has to wait: %s", self._route, error)
         except CallError as error:
             log.warning("route %s: %s wrote no summary: %s", self._route, model, error)
             self._failed_at.put(key, self._services.clock())
