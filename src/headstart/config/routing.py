@@ -33,5 +33,5 @@ class Timeouts(Table):
     total: Duration = Duration(600)
 
     def __post_init__(self) -> None:
-        if 0 in (self.first_token, self.stall, self.total):
+        if Duration(0) in (self.first_token, self.stall, self.total):
             raise ValueError("a timeout of zero would fail every call: write a longer one, or remove the key")

@@ -64,11 +64,12 @@ def replay(answer: JsonObject) -> Iterator[bytes]:
             delta["tool_calls"] = [call | {"index": number} for number, call in enumerate(calls)]
         rest = {key: value for key, value in choice.items() if key not in ("message", "logprobs")}
         # The SDK counts the logprobs of a choice's first chunk twice, so that one holds only the role.
-        for piece in (
+        pieces: list[JsonObject] = [
             {"delta": {"role": delta.pop("role")}, "finish_reason": None},
             {"delta": delta, "logprobs": choice.get("logprobs"), "finish_reason": None},
             rest | {"delta": {}},
-        ):
+        ]
+        for piece in pieces:
             yield sse.frame(head | {"choices": [{"index": index} | piece]})
     if usage := answer.get("usage"):
         yield sse.frame(head | {"choices": [], "usage": usage})

@@ -41,7 +41,8 @@ class Frames:
         return sse.frame({"type": kind, **fields, "sequence_number": self._sequence - 1}, kind)
 
     def begin(self, response: JsonObject) -> bytes:
-        empty = response | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+        unfilled: JsonObject = {"output": [], "usage": None, "incomplete_details": None}
+        empty = response | {"status": "in_progress", **unfilled}
         return self.event("response.created", response=empty) + self.event(
             "response.in_progress", response=empty
         )
@@ -65,7 +66,7 @@ class Frames:
     def _aim(self, kind: str, place: JsonObject) -> None:
         """Deltas are nearly all of a stream, so all that they share is encoded once."""
         name, self._place = f"{STREAMED[kind][0]}.delta", place
-        shared = {"type": name, **place} | ({"logprobs": []} if kind == "output_text" else {})
+        shared: JsonObject = {"type": name, **place} | ({"logprobs": []} if kind == "output_text" else {})
         self._delta_head = sse.frame(shared, name).removesuffix(b"}\n\n")
 
     def delta(self, text: str) -> bytes:

@@ -12,7 +12,8 @@ from headstart.wire.responses.frames import PARTS, STREAMED, Frames
 def assemble(frames: Iterable[JsonObject]) -> JsonObject:
     """The last event repeats the whole answer, though some servers leave the output out of it."""
     response: JsonObject = {}
-    items, text = [], []
+    items: list[JsonObject] = []
+    text: list[str] = []
     for frame in frames:
         response |= frame.get("response") or {}
         match frame.get("type"):
