@@ -6,10 +6,10 @@ from headstart.wire import adjusting
 from headstart.wire.documents import objects, string
 from headstart.wire.draft import Draft
 from headstart.wire.encoding import FOREIGN_REASONING
+from headstart.wire.output_limit import LIMIT_FIELDS
 from headstart.wire.signatures import unwrap
 from headstart.wire.tool_ids import IdMender, are_acceptable
 
-_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _MESSAGE_FIELDS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id", "prefix"})
 _CALL_FIELDS = frozenset({"id", "type", "function"})
@@ -21,11 +21,11 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 def adjust(draft: Draft, ceiling: int | None) -> None:
     body, quirks = draft.body, draft.quirks
     if quirks.limit_field:
-        limits = [limit for field in _LIMIT_FIELDS if (limit := body.pop(field, None)) is not None]
+        limits = [limit for field in LIMIT_FIELDS["chat"] if (limit := body.pop(field, None)) is not None]
         if limits:
             body[quirks.limit_field] = limits[0]
     if ceiling:
-        for field in _LIMIT_FIELDS:
+        for field in LIMIT_FIELDS["chat"]:
             adjusting.lower(draft, field, ceiling)
     if quirks.seed_field != "seed" and "seed" in body:
         body[quirks.seed_field] = body.pop("seed")
