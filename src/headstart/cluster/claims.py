@@ -16,3 +16,8 @@ def claim(connection: Connection, name: str, value: str, seconds: float | None =
     statement = upsert(connection, claims).values(name=name, **ours)
     connection.execute(statement.on_conflict_do_update(index_elements=["name"], set_=ours, where=free))
     return str(connection.scalar(select(claims.c.value).where(claims.c.name == name)))
+
+
+def release(connection: Connection, name: str, value: str) -> None:
+    """Remove `name`, unless another value has claimed it since."""
+    connection.execute(claims.delete().where(claims.c.name == name, claims.c.value == value))
