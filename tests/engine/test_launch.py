@@ -34,13 +34,8 @@ def test_fp8_is_the_default_where_every_gpu_has_it(command, backend, tmp_path):
         return after("--quantization", command(backend, *arguments, **settings))
 
     assert quantization("8.9") == quantization("12.0") == quantization("8.0", bits=8) == "fp8"
-    assert (
-        quantization("8.6")
-        is quantization("9.0 7.5")
-        is quantization("[N/A]")
-        is quantization(bits=16)
-        is None
-    )
+    assert quantization("8.6") is quantization("9.0 7.5") is quantization("[N/A]") is None
+    assert quantization(bits=16) is None
     awq = write_toy_checkpoint(tmp_path / "awq", quantization_config={"quant_method": "awq"})
     assert quantization(model=awq) is quantization(model=awq, bits=4) is None
     with pytest.raises(EngineFailed, match="AWQ or GPTQ"):
@@ -87,11 +82,8 @@ async def test_llama_server_on_path_is_preferred_and_each_slot_gets_a_whole_wind
     install("llama-server", "exit 1")
     flags = (await llamacpp.plan("small", Engine(model=str(toy), window=1024), Config())).command
     assert flags[0].endswith("/llama-server")
-    assert [after(flag, flags) for flag in ("--parallel", "--ctx-size", "--batch-size")] == [
-        "4",
-        "4096",
-        "128",
-    ]
+    sizes = [after(flag, flags) for flag in ("--parallel", "--ctx-size", "--batch-size")]
+    assert sizes == ["4", "4096", "128"]
 
 
 @pytest.mark.parametrize(

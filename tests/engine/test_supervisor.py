@@ -8,7 +8,8 @@ import aiohttp
 import psutil
 import pytest
 
-from headstart.engine import supervisor
+from headstart.core.errors import UserError
+from headstart.engine import supervisor, watchdog
 from headstart.engine.errors import EngineFailed
 from headstart.providers.target import Endpoint
 from tests.engine.probes import children, gone, say
@@ -64,6 +65,26 @@ async def test_a_dead_engine_is_restarted_unasked(engines, toy, end):
     end(first)
     await eventually(lambda: set(children()) - {first})
     assert await say(await local.endpoint("default"))
+
+
+async def test_a_hung_engine_is_restarted(engines, toy, monkeypatch, caplog):
+    monkeypatch.setattr(watchdog, "PROBE_PAUSE_SECONDS", 0.02)
+    monkeypatch.setattr(watchdog, "HEALTH_SECONDS", 0.3)
+    local = engines(model=toy)
+    await local.endpoint("default")
+    [first] = children()
+    monkeypatch.setattr(watchdog, "HEALTH_SECONDS", 60)  # for its successor
+    first.suspend()
+    await eventually(lambda: gone(first))
+    assert await say(await local.endpoint("default"))
+    assert "local/default stopped answering /health" in caplog.text
+
+
+@pytest.mark.parametrize("key", ["model", "draft_model"])
+async def test_a_model_file_that_does_not_exist_stops_start_up(engines, toy, key):
+    settings = {"model": toy, "speculation": "draft", "draft_model": str(toy), key: "gone.gguf"}
+    with pytest.raises(UserError, match=rf"engines\.default\.{key}: there is no .*gone\.gguf"):
+        engines(**settings)
 
 
 async def test_the_engine_dies_with_its_owner_and_a_guest_takes_over(engines, toy, tmp_path):

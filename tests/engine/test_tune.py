@@ -16,17 +16,17 @@ from headstart.config.values import Duration
 from headstart.core.errors import UserError
 from headstart.engine.tune import search
 from headstart.engine.tune.arena import Arena, Contender
-from headstart.engine.tune.findings import Profile, config_lines
+from headstart.engine.tune.findings import Breakdown, config_lines
 from headstart.engine.tune.gain import Gain
-from headstart.engine.tune.measure import Answer, Timings, speedup
+from headstart.engine.tune.measure import TimedAnswer, Timings, speedup
 from headstart.engine.tune.quality import overlap
-from headstart.engine.tune.search import Brief, Search
+from headstart.engine.tune.search import Goal, Search
 from headstart.engine.tune.workload import Workload, sample_prompts
 from tests.engine.probes import children
 
 
 def answer(queue=0.0, prefill=0.1, decode=1.0, tokens=11):
-    return Answer("", queue + prefill + decode, Timings(prefill * 1000, tokens, decode * 1000))
+    return TimedAnswer("", queue + prefill + decode, Timings(prefill * 1000, tokens, decode * 1000))
 
 
 def test_noise_is_seldom_taken_for_a_gain_and_a_gain_seldom_missed():
@@ -45,7 +45,7 @@ def test_a_shorter_answer_is_not_a_faster_engine():
 
 @pytest.mark.parametrize("phase", ["queue", "prefill", "decode"])
 def test_the_bottleneck_is_where_most_time_goes(phase):
-    profile = Profile.of([answer(**{phase: 5.0})], bandwidth=20e9, weight_bytes=400_000_000)
+    profile = Breakdown.of([answer(**{phase: 5.0})], bandwidth=20e9, weight_bytes=400_000_000)
     assert profile.bottleneck.startswith(phase) and profile.limit_tokens_per_s == 50
 
 
@@ -105,7 +105,7 @@ async def test_the_search_keeps_real_gains_above_the_bar_within_its_time(
     monkeypatch.setattr(search, "quality", quality)
     monkeypatch.setattr(search, "reference", reference)
     monkeypatch.setattr(search, "read_bandwidth", lambda threads: 1e6)
-    findings = await Search(Brief("x", Engine(), 8, 60, bar), SimulatedArena(), lambda step: None).run()
+    findings = await Search(Goal("x", Engine(), 8, 60, bar), SimulatedArena(), lambda step: None).run()
 
     assert parse_config(findings.config).engines["x"] == Engine(bits=bits, speculation="ngram")
     assert findings.speedup == pytest.approx(gain)

@@ -10,7 +10,6 @@ import pytest
 
 from headstart.config.schema import Config
 from headstart.core.errors import UserError
-from headstart.engine.errors import EngineFailed
 from headstart.engine.weights import quantize
 from headstart.engine.weights.checkpoint import read_tensors, values
 from headstart.engine.weights.convert import convert
@@ -35,8 +34,8 @@ def test_a_model_is_a_path_beside_the_config_or_a_repository(tmp_path):
     assert find_source("my/model/model.safetensors", config) == find_source("my/model", config)
     assert find_source("a b.gguf", config).kind == "file"
     assert find_source("owner/name", config).kind == find_source("owner/name/x/q4.gguf", config).kind == "hub"
-    for missing in ("gone.gguf", "models/gone.gguf", "./gone", "/gone/model", "smollm"):
-        with pytest.raises(EngineFailed, match="there is no"):
+    for missing in ("gone.gguf", "models/gone.gguf", "./gone", "/gone/model", "a/b.safetensors", "smollm"):
+        with pytest.raises(UserError, match="there is no"):
             find_source(missing, config)
 
 

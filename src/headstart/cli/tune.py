@@ -20,7 +20,7 @@ from headstart.core.errors import UserError
 from headstart.engine.engines import declared
 from headstart.engine.tune.arena import Arena
 from headstart.engine.tune.findings import Findings
-from headstart.engine.tune.search import Brief, Search
+from headstart.engine.tune.search import Goal, Search
 from headstart.engine.tune.workload import Workload, sample_prompts
 from headstart.engine.weights.obtain import obtain
 from headstart.engine.weights.source import DEFAULT_BITS, find_source
@@ -67,8 +67,8 @@ def tune(
     workload = Workload(read_conversations(prompts) if prompts else sample_prompts(), concurrency, max_tokens)
     bits = settings.bits or (16 if find_source(settings.model, loaded).is_gguf else DEFAULT_BITS)
     draft = draft_model and _as_given(draft_model)
-    brief = Brief(name, settings, bits, seconds("--time", time), min_quality, draft)
-    findings = asyncio.run(_search(brief, workload, loaded))
+    goal = Goal(name, settings, bits, seconds("--time", time), min_quality, draft)
+    findings = asyncio.run(_search(goal, workload, loaded))
     if json:
         print(msgspec.json.encode(findings).decode())
     else:
@@ -94,20 +94,20 @@ def _as_given(model: str) -> str:
     return str(Path(model).absolute()) if Path(model).exists() else model
 
 
-async def _search(brief: Brief, workload: Workload, config: Config) -> Findings:
-    await obtain(find_source(brief.settings.model, config), brief.settings.bits)
+async def _search(goal: Goal, workload: Workload, config: Config) -> Findings:
+    await obtain(find_source(goal.settings.model, config), goal.settings.bits)
     console = Console(stderr=True)
-    console.print(f"Tuning {brief.settings.model} for at most {brief.seconds:g}s", markup=False)
+    console.print(f"Tuning {goal.settings.model} for at most {goal.seconds:g}s", markup=False)
     columns = TimeElapsedColumn(), BarColumn(), TextColumn("{task.description}", markup=False)
     with (
         tempfile.TemporaryDirectory() as folder,
         Progress(*columns, console=console, transient=True) as progress,
     ):
-        task, began = progress.add_task("", total=brief.seconds), monotonic()
+        task, began = progress.add_task("", total=goal.seconds), monotonic()
 
         def announce(step: str) -> None:
             progress.update(task, description=step, completed=monotonic() - began)
             if not console.is_terminal:
                 console.print(f"{monotonic() - began:4.0f}s  {step}", markup=False)
 
-        return await Search(brief, Arena(workload, config, Path(folder, "engine.log")), announce).run()
+        return await Search(goal, Arena(workload, config, Path(folder, "engine.log")), announce).run()

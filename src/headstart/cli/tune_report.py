@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from headstart.bench.bars import bar_chart
-from headstart.engine.tune.findings import Findings, Profile, describe
+from headstart.engine.tune.findings import Breakdown, Findings, describe
 
 _REMEDIES = {
     "queueing": "calls wait for a slot, so add slots or replicas",
@@ -46,7 +46,7 @@ def _stack(findings: Findings) -> Table:
     return bar_chart("How the gains stack", steps, "{:.2f}x".format, best=list(steps)[-1])
 
 
-def _profile(profile: Profile) -> Text:
+def _profile(profile: Breakdown) -> Text:
     shares = ", ".join(f"{phase} {share:.0%}" for phase, share in profile.shares.items())
     speed, limit = profile.decode_tokens_per_s, profile.limit_tokens_per_s
     return Text(

@@ -22,6 +22,7 @@ _GENTLE_GUARD = ("/bin/sh", "-c", f"trap '' TERM; read _; kill 0; sleep {_GRACE_
 class Child:
     def __init__(self, process: Popen[bytes], guard: Popen[bytes]) -> None:
         self._process, self._guard = process, guard
+        self._killed_because: str | None = None
         self.pid = process.pid
 
     @property
@@ -34,17 +35,23 @@ class Child:
         return self._process.poll() == 0
 
     @property
-    def fate(self) -> str:
+    def how_it_ended(self) -> str:
+        if self._killed_because:
+            return self._killed_because
         status = self._process.poll() or self._guard.poll() or 0
         return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
 
+    def kill(self, reason: str) -> None:
+        self._killed_because = reason
+        self._process.kill()
+
     async def ended(self) -> None:
-        while self.alive:  # noqa: ASYNC110
+        while self.alive:  # noqa: ASYNC110 (a `Popen` has nothing to await)
             await asyncio.sleep(POLL_SECONDS)
 
 
 @asynccontextmanager
-async def tethered(
+async def run_child(
     command: Sequence[str],
     *,
     stdout: IO[bytes],

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 from headstart.config.engine import Engine
 from headstart.config.providers import Ability
 from headstart.config.schema import Config
+from headstart.core.errors import UserError
 from headstart.engine.errors import EngineFailed
+from headstart.engine.weights.source import find_source
 from headstart.providers.target import Endpoint
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ def declared(config: Config) -> dict[str, Engine]:
 
 class Engines:
     def __init__(self, config: Config) -> None:
+        _check_models(config)
         self._config = config
         self._settings = declared(config)
         self._supervisors: dict[str, Supervisor] = {}
@@ -49,3 +52,14 @@ class Engines:
         self._closed = True
         await asyncio.gather(*(supervisor.close() for supervisor in self._supervisors.values()))
         self._supervisors.clear()
+
+
+def _check_models(config: Config) -> None:
+    """A wrong path stops start-up. Whether the hub has a repository shows only when it is fetched."""
+    for name, settings in config.engines.items():
+        for key, model in (("model", settings.model), ("draft_model", settings.draft_model)):
+            try:
+                if model:
+                    find_source(model, config)
+            except UserError as error:
+                raise UserError(f"engines.{name}.{key}: {error}") from error

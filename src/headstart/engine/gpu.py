@@ -46,11 +46,11 @@ def _quantization(settings: Engine, model: str) -> list[str]:
 
 def _is_quantized(model: str) -> bool:
     """Both engines refuse to start when asked for another method than the checkpoint's own."""
-    from headstart.engine.weights.hub import description
+    from headstart.engine.weights.hub import download_config
 
     if model.lower().endswith(".gguf"):
         return True
-    file = Path(model, "config.json") if Path(model).is_absolute() else description(model)
+    file = Path(model, "config.json") if Path(model).is_absolute() else download_config(model)
     return msgspec.json.decode(file.read_bytes(), type=_Checkpoint).quantization_config is not None
 
 

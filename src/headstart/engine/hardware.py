@@ -30,10 +30,13 @@ def gpus_have_fp8() -> bool:
         return False
     query = [program, "--query-gpu=compute_cap", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    found = [line.partition(".") for line in answer.stdout.split()] if answer.returncode == 0 else []
-    return bool(found) and all(
-        major.isdigit() and (int(major), int(minor)) >= _FP8_CAPABILITY for major, _, minor in found
-    )
+    capabilities = answer.stdout.split() if answer.returncode == 0 else []
+    return bool(capabilities) and all(map(_has_fp8, capabilities))
+
+
+def _has_fp8(capability: str) -> bool:
+    major, _, minor = capability.partition(".")
+    return major.isdigit() and (int(major), int(minor)) >= _FP8_CAPABILITY
 
 
 def _words(path: str) -> list[str]:

@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import TypeVar
@@ -14,7 +14,7 @@ import msgspec
 
 from headstart.core.errors import BrokenAnswer, ConnectFailed
 from headstart.core.types import JsonObject
-from headstart.engine.child import POLL_SECONDS, Child, tethered
+from headstart.engine.child import POLL_SECONDS, Child, run_child
 from headstart.engine.errors import EngineFailed
 from headstart.engine.launch import Launch
 from headstart.providers.target import Endpoint
@@ -37,34 +37,36 @@ class Instance:
         method, content = ("GET", b"") if body is None else ("POST", msgspec.json.encode(body))
         headers = [("authorization", f"Bearer {self._key}"), ("content-type", "application/json")]
         response = await self._transport.send(method, self._origin + path, headers, content, fresh=True)
-        try:
-            said = await response.read_all()
-        finally:
-            response.close()
+        with closing(response):
+            reply = await response.read_all()
         if response.status != 200:
-            raise EngineFailed(
-                f"the engine answered {response.status}: {said[:500].decode(errors='replace')}"
-            )
-        return said
+            excerpt = reply[:500].decode(errors="replace")
+            raise EngineFailed(f"the engine answered {response.status}: {excerpt}")
+        return reply
 
     async def ask(self, path: str, body: JsonObject | None, answer: type[T]) -> T:
         return msgspec.json.decode(await self.call(path, body), type=answer)
 
-    async def last_words(self) -> str:
+    async def log_tail(self) -> str:
         tail = await asyncio.to_thread(_tail, self.log)
         return f"Its log ({self.log}) ends:\n{tail.replace(self._key, '[key]')}"
 
-    async def wait_until_ready(self) -> None:
-        while self.child.alive:
-            with suppress(ConnectFailed, BrokenAnswer, EngineFailed):  # not listening yet, or still loading
-                await self.call("/health")
-                return
-            await asyncio.sleep(POLL_SECONDS)
-        raise EngineFailed(f"the engine {self.child.fate} while starting. {await self.last_words()}")
+    async def wait_until_ready(self, seconds: float) -> None:
+        try:
+            async with asyncio.timeout(seconds):
+                while self.child.alive:
+                    with suppress(ConnectFailed, BrokenAnswer, EngineFailed):  # not listening yet, or loading
+                        await self.call("/health")
+                        return
+                    await asyncio.sleep(POLL_SECONDS)
+            problem = f"{self.child.how_it_ended} while starting"
+        except TimeoutError:
+            problem = f"was not ready after {seconds:g}s; raise start_timeout"
+        raise EngineFailed(f"the engine {problem}. {await self.log_tail()}")
 
 
 @asynccontextmanager
-async def started(launch: Launch, log: Path, patience: float) -> AsyncIterator[Instance]:
+async def started(launch: Launch, log: Path, start_seconds: float) -> AsyncIterator[Instance]:
     port, key, transport = _free_port(), secrets.token_hex(24), Transport()
     command, environment = [*launch.command, "--host", HOST, "--port", str(port)], {}
     async with AsyncExitStack() as stack:
@@ -75,10 +77,10 @@ async def started(launch: Launch, log: Path, patience: float) -> AsyncIterator[I
             command += ["--config", stack.enter_context(_key_file(key, log.parent))]
         output = stack.enter_context(log.open("ab"))
         child = await stack.enter_async_context(
-            tethered(command, stdout=output, stderr=output, environment=environment)
+            run_child(command, stdout=output, stderr=output, environment=environment)
         )
         instance = Instance(child, port, key, log, transport)
-        await _ready(instance, patience)
+        await instance.wait_until_ready(start_seconds)
         yield instance
 
 
@@ -87,15 +89,6 @@ def _key_file(key: str, folder: Path) -> Iterator[str]:
     with NamedTemporaryFile(suffix=".yaml", dir=folder, buffering=0) as file:
         file.write(msgspec.json.encode({"api-key": key}))
         yield file.name
-
-
-async def _ready(instance: Instance, patience: float) -> None:
-    try:
-        async with asyncio.timeout(patience):
-            await instance.wait_until_ready()
-    except TimeoutError:
-        late = f"the engine was not ready after {patience:g}s; raise start_timeout."
-        raise EngineFailed(f"{late} {await instance.last_words()}") from None
 
 
 def _free_port() -> int:

@@ -1,3 +1,5 @@
+"""What each backend's planner hands to the code that starts engines."""
+
 from collections.abc import Sequence
 from pathlib import Path
 

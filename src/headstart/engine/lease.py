@@ -1,6 +1,7 @@
 """Which of the processes on one data folder runs an engine, and where the others find it.
 
 The kernel releases a process's file locks however it ends, so there is never a stale lease to break.
+The owner holds one lock alone. The others, its guests, share a second, by which it knows that they exist.
 """
 
 import fcntl
@@ -15,7 +16,7 @@ from headstart.providers.target import Endpoint
 class Lease:
     def __init__(self, stem: Path) -> None:
         stem.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._notice = stem.with_suffix(".json")
+        self._endpoint_file = stem.with_suffix(".json")
         self._owner = stem.with_suffix(".owner").open("a")
         self._guests = stem.with_suffix(".guests").open("a")
 
@@ -37,17 +38,17 @@ class Lease:
         return not alone
 
     def publish(self, endpoint: Endpoint) -> None:
-        part = self._notice.with_suffix(".part")
+        part = self._endpoint_file.with_suffix(".part")
         part.touch(mode=0o600)
         part.write_bytes(msgspec.json.encode(endpoint))
-        part.replace(self._notice)
+        part.replace(self._endpoint_file)
 
     def withdraw(self) -> None:
-        self._notice.unlink(missing_ok=True)
+        self._endpoint_file.unlink(missing_ok=True)
 
     def published(self) -> Endpoint | None:
         try:
-            return msgspec.json.decode(self._notice.read_bytes(), type=Endpoint)
+            return msgspec.json.decode(self._endpoint_file.read_bytes(), type=Endpoint)
         except FileNotFoundError:
             return None
 

@@ -1,4 +1,4 @@
-"""llama.cpp's server from the xllamacpp binding, behind those of `llama-server`'s flags that we use."""
+"""A stand-in for the `llama-server` command, on the xllamacpp binding. It has only the flags we use."""
 
 import argparse
 import os

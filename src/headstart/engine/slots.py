@@ -15,7 +15,7 @@ from headstart.engine.weights.source import identity
 log = logging.getLogger(__name__)
 
 # The engine notices that a caller has left only after a second in which nobody has asked it anything.
-_ASKING_SECONDS = 1.5
+_POLL_SECONDS = 1.5
 _QUIET_SECONDS = 1
 _SAVING_SECONDS = 60  # between saves, which pause the engine and can run to gigabytes
 
@@ -28,9 +28,12 @@ class _Outcome(Struct):
     n_saved: int = 0
 
 
-async def idle(instance: Instance) -> None:
-    while any(slot.is_processing for slot in await instance.ask("/slots", None, list[_Slot])):  # noqa: ASYNC110
-        await asyncio.sleep(_ASKING_SECONDS)
+async def wait_until_idle(instance: Instance) -> None:
+    while True:
+        slots = await instance.ask("/slots", None, list[_Slot])
+        if not any(slot.is_processing for slot in slots):
+            return
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 class SavedSlots:
@@ -77,7 +80,8 @@ class SavedSlots:
         while True:
             await asyncio.sleep(_QUIET_SECONDS)
             before, seen = seen, self._log_size()
-            if before == seen != self._saved_at_log_size and time.monotonic() >= not_before:
+            quiet, unsaved = seen == before, seen != self._saved_at_log_size
+            if quiet and unsaved and time.monotonic() >= not_before:
                 await self.save()
                 not_before = time.monotonic() + _SAVING_SECONDS
 

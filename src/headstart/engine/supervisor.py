@@ -12,7 +12,7 @@ from headstart.config.engine import Engine
 from headstart.config.schema import Config
 from headstart.core.errors import CallError, UserError
 from headstart.core.tasks import Tasks
-from headstart.engine import gpu, llamacpp, slots
+from headstart.engine import gpu, llamacpp, slots, watchdog
 from headstart.engine.child import POLL_SECONDS
 from headstart.engine.errors import EngineFailed
 from headstart.engine.instance import Instance, started
@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 5  # after a failed start, calls fail at once for this long
 _STEADY_SECONDS = 30  # an engine that dies younger is restarted after ever longer pauses
 _SAVE_SECONDS = 10  # the longest that saving prefixes may hold up a shutdown
+_STEP_SECONDS = 200  # llama.cpp answers `/slots` between steps, and a large batch on a CPU takes minutes
 _MAX_LOG_BYTES = 8 << 20
+_LOG_CHECK_SECONDS = 60
 
 
 class Supervisor:
@@ -74,9 +76,8 @@ class Supervisor:
             while True:
                 began = time.monotonic()
                 await self._run(await self._plan())
-                pause = (
-                    0 if time.monotonic() - began > _STEADY_SECONDS else min(2 * pause + 0.1, RETRY_SECONDS)
-                )
+                steady = time.monotonic() - began > _STEADY_SECONDS
+                pause = 0 if steady else min(2 * pause + 0.1, RETRY_SECONDS)
                 await asyncio.sleep(pause)
         except Exception as error:
             self._failure, self._retry_at = f"local/{self._name}: {error}", time.monotonic() + RETRY_SECONDS
@@ -96,16 +97,16 @@ class Supervisor:
         return await llamacpp.plan(self._name, self._settings, self._config)
 
     async def _run(self, launch: Launch) -> None:
-        """Serve until the engine dies."""
+        """Serve until the engine dies or hangs."""
         async with started(launch, self._folder / "engine.log", self._settings.start_timeout) as instance:
             chores = Tasks()
             try:
+                self._watch(instance, chores)
                 if launch.weights and self._settings.prefix_cache == "disk":
                     count = self._settings.slot_count
                     self._saved = slots.SavedSlots(instance, self._folder / "slots", launch.weights, count)
                     await self._saved.restore()
                     chores.spawn(self._saved.keep_saved())
-                chores.every(60, lambda: asyncio.to_thread(_bound_log, instance))
                 await asyncio.to_thread(self._lease.publish, instance.endpoint)
                 self._instance = instance
                 await instance.child.ended()
@@ -113,8 +114,14 @@ class Supervisor:
                 self._instance = None
                 self._lease.withdraw()
                 await chores.close()
-            fate, words = instance.child.fate, await instance.last_words()
-            log.warning("local/%s %s, and is being restarted. %s", self._name, fate, words)
+            cause, tail = instance.child.how_it_ended, await instance.log_tail()
+            log.warning("local/%s %s, and is being restarted. %s", self._name, cause, tail)
+
+    def _watch(self, instance: Instance, chores: Tasks) -> None:
+        chores.every(_LOG_CHECK_SECONDS, lambda: asyncio.to_thread(_bound_log, instance))
+        chores.spawn(watchdog.kill_when_hung(instance, "/health", watchdog.HEALTH_SECONDS))
+        if self._settings.backend == "llamacpp":  # its `/health` answers even if decoding is stuck
+            chores.spawn(watchdog.kill_when_hung(instance, "/slots", _STEP_SECONDS))
 
     async def _wind_down(self, instance: Instance) -> None:
         """Our own calls have ended, but another process may still be reading an answer."""
@@ -122,7 +129,7 @@ class Supervisor:
         try:
             if self._settings.backend == "llamacpp" and self._lease.has_guests():
                 async with asyncio.timeout(self._config.server.drain):
-                    await slots.idle(instance)
+                    await slots.wait_until_idle(instance)
             if self._saved:
                 async with asyncio.timeout(_SAVE_SECONDS):
                     await self._saved.save()

@@ -11,7 +11,7 @@ from headstart.config.schema import Config
 from headstart.engine import llamacpp
 from headstart.engine.instance import Instance, started
 from headstart.engine.tune.gain import MIN_ROUNDS, Gain
-from headstart.engine.tune.measure import Answer, speedup, wave
+from headstart.engine.tune.measure import TimedAnswer, speedup, wave
 from headstart.engine.tune.workload import Workload
 
 _MAX_ROUNDS = 12
@@ -23,7 +23,7 @@ class Contender:
     instance: Instance
     weight_bytes: int
     running: AsyncExitStack
-    answers: list[Answer] = field(default_factory=list)
+    answers: list[TimedAnswer] = field(default_factory=list)
 
 
 class Arena:
@@ -40,6 +40,7 @@ class Arena:
         return self._contenders[-1]
 
     async def clear(self, but: Contender | None = None) -> None:
+        """Stop the engines."""
         for contender in [each for each in self._contenders if each is not but]:
             self._contenders.remove(contender)
             await contender.running.aclose()
@@ -55,6 +56,7 @@ class Arena:
             contender.answers += await wave(contender.instance, prompts, self.workload.max_tokens)
 
     async def duel(self, best: Contender, challenger: Contender, until: float) -> Gain:
+        """The challenger's gain, from rounds in which the two take turns to go first."""
         await self.warm(challenger)
         latest = slice(-self.workload.concurrency, None)
         ratios: list[float] = []

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from headstart.config.engine import Engine
 from headstart.engine.tune.gain import Gain
-from headstart.engine.tune.measure import Answer
+from headstart.engine.tune.measure import TimedAnswer
 
 Change: TypeAlias = Mapping[str, str | int | bool | None]  # keys of an engine's table
 Verdict: TypeAlias = Literal[
@@ -24,7 +24,7 @@ class Trial(Struct, omit_defaults=True):
     error: str | None = None
 
 
-class Profile(Struct):
+class Breakdown(Struct):
     """Where the time goes under the best settings."""
 
     bottleneck: str
@@ -34,7 +34,7 @@ class Profile(Struct):
     limit_tokens_per_s: float  # for one call without speculation
 
     @classmethod
-    def of(cls, answers: Sequence[Answer], bandwidth: float, weight_bytes: int) -> Self:
+    def of(cls, answers: Sequence[TimedAnswer], bandwidth: float, weight_bytes: int) -> Self:
         seconds = {
             "queueing": sum(answer.queue_seconds for answer in answers),
             "prefill": sum(answer.timings.prompt_ms for answer in answers) / 1000,
@@ -55,7 +55,7 @@ class Profile(Struct):
 class Findings(Struct):
     config: str
     speedup: float
-    profile: Profile
+    profile: Breakdown
     quality: dict[int, float]  # by bits, against 16
     trials: list[Trial]
     notes: list[str]

@@ -26,7 +26,7 @@ class Timings(Struct):
     draft_n_accepted: int = 0
 
 
-class Answer(Struct):
+class TimedAnswer(Struct):
     text: str
     seconds: float
     timings: Timings
@@ -36,7 +36,7 @@ class Answer(Struct):
         return max(0, self.seconds - (self.timings.prompt_ms + self.timings.predicted_ms) / 1000)
 
     def seconds_for(self, tokens: int) -> float:
-        """Had it ended after so many of its tokens. Other weights say other things, at another length."""
+        """Its time if it had stopped after `tokens`: other weights give answers of other lengths."""
         unwanted = 1 - tokens / max(1, self.timings.predicted_n)
         return self.seconds - unwanted * self.timings.predicted_ms / 1000
 
@@ -54,7 +54,7 @@ class _Chunk(Struct):
     timings: Timings | None = None
 
 
-async def answer(instance: Instance, messages: Conversation, max_tokens: int) -> Answer:
+async def answer(instance: Instance, messages: Conversation, max_tokens: int) -> TimedAnswer:
     began = time.perf_counter()
     body = {"messages": messages, "max_tokens": max_tokens, "temperature": 0, "stream": True}
     stream = await instance.call("/v1/chat/completions", body)
@@ -64,11 +64,13 @@ async def answer(instance: Instance, messages: Conversation, max_tokens: int) ->
     if not chunks or chunks[-1].timings is None:
         raise EngineFailed(f"the engine did not finish its answer: {stream[-400:].decode(errors='replace')}")
     text = "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices)
-    return Answer(text, seconds, chunks[-1].timings)
+    return TimedAnswer(text, seconds, chunks[-1].timings)
 
 
-async def wave(instance: Instance, conversations: Sequence[Conversation], max_tokens: int) -> list[Answer]:
-    """All at once."""
+async def wave(
+    instance: Instance, conversations: Sequence[Conversation], max_tokens: int
+) -> list[TimedAnswer]:
+    """Send the conversations all at once."""
     calls = [asyncio.create_task(answer(instance, messages, max_tokens)) for messages in conversations]
     try:
         return await asyncio.gather(*calls)
@@ -77,7 +79,7 @@ async def wave(instance: Instance, conversations: Sequence[Conversation], max_to
             call.cancel()
 
 
-def speedup(before: Sequence[Answer], after: Sequence[Answer]) -> float:
+def speedup(before: Sequence[TimedAnswer], after: Sequence[TimedAnswer]) -> float:
     """Of answers to the same prompts, each pair cut to the length of its shorter."""
     old = new = 0.0
     for one, other in zip(before, after, strict=True):

@@ -70,12 +70,14 @@ async def quality(instance: Instance, samples: Sequence[Sample]) -> float:
 def overlap(one: Prediction, other: Prediction) -> float:
     """Tokens that are not listed in both count together, as one."""
     common = one.keys() & other.keys()
+    if not common:
+        return 0
     rest = min(1 - sum(prediction[token] for token in common) for prediction in (one, other))
-    return sum(min(one[token], other[token]) for token in common) + max(0, rest) if common else 0
+    return sum(min(one[token], other[token]) for token in common) + max(0, rest)
 
 
 async def _predict(instance: Instance, tokens: list[int]) -> tuple[Prediction, bool]:
-    """And whether the answer ends here."""
+    """The prediction of the next token, and whether the answer ends there."""
     body = {"prompt": tokens, "n_predict": 1, "n_probs": _CANDIDATES, "temperature": 0, "cache_prompt": True}
     completion = await instance.ask("/completion", body, _Completion)
     candidates = [

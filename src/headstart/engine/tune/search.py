@@ -12,17 +12,19 @@ from headstart.engine.hardware import default_threads
 from headstart.engine.tune.arena import Arena, Contender
 from headstart.engine.tune.bandwidth import read_bandwidth
 from headstart.engine.tune.choices import changed, changes_to_try
-from headstart.engine.tune.findings import Change, Findings, Profile, Trial, config_lines, describe
+from headstart.engine.tune.findings import Breakdown, Change, Findings, Trial, config_lines, describe
 from headstart.engine.tune.quality import Sample, quality, reference
 
 _REPORT_SECONDS = 1.5  # held back for stopping the engines and measuring the memory
 
 
 @dataclass(frozen=True)
-class Brief:
+class Goal:
+    """What the user asked `headstart tune` for."""
+
     name: str
     settings: Engine
-    bits: Bits  # those of `settings`, also where it leaves them unsaid
+    bits: Bits  # `settings.bits`, or what it defaults to for this model
     seconds: float
     min_quality: float
     draft_model: str | None = None
@@ -33,9 +35,9 @@ class Search:
 
     _best: Contender
 
-    def __init__(self, brief: Brief, arena: Arena, announce: Callable[[str], None]) -> None:
-        self._brief, self._arena, self._announce = brief, arena, announce
-        self._deadline = time.monotonic() + brief.seconds - _REPORT_SECONDS
+    def __init__(self, goal: Goal, arena: Arena, announce: Callable[[str], None]) -> None:
+        self._goal, self._arena, self._announce = goal, arena, announce
+        self._deadline = time.monotonic() + goal.seconds - _REPORT_SECONDS
         self._quality: dict[int, float] = {}
         self._notes: list[str] = []
 
@@ -45,9 +47,8 @@ class Search:
             settings, bits = self._starting_point()
             await self._begin(settings)
             others: list[Bits] = [each for each in (8, 4, 16) if each in self._quality and each != bits]
-            changes = changes_to_try(
-                settings, others, self._arena.workload.concurrency, self._brief.draft_model
-            )
+            concurrency = self._arena.workload.concurrency
+            changes = changes_to_try(settings, others, concurrency, self._goal.draft_model)
             trials = [await self._try(change, len(changes) - done) for done, change in enumerate(changes)]
         finally:
             await self._arena.clear()
@@ -72,18 +73,18 @@ class Search:
         for bits in (16, 8, 4):
             self._announce(f"checking quality at {bits} bit")
             plain: Change = {"bits": bits, "slots": 1, "speculation": "off", "draft_model": None}
-            contender = await self._arena.start(changed(self._brief.settings, plain))
+            contender = await self._arena.start(changed(self._goal.settings, plain))
             if bits == 16:
                 samples = await reference(contender.instance, self._arena.workload.conversations)
             self._quality[bits] = 1 if bits == 16 else await quality(contender.instance, samples)
             await self._arena.clear()
 
     def _under_the_bar(self, bits: object) -> bool:
-        return any(each == bits and score < self._brief.min_quality for each, score in self._quality.items())
+        return any(each == bits and score < self._goal.min_quality for each, score in self._quality.items())
 
     def _starting_point(self) -> tuple[Engine, Bits]:
         """The present settings, with more bits if theirs are too few."""
-        settings, bits = self._brief.settings, self._brief.bits
+        settings, bits = self._goal.settings, self._goal.bits
         while self._under_the_bar(bits):
             self._notes.append(f"{bits} bit is under the quality bar, so the search began from more.")
             bits = 8 if bits == 4 else 16
@@ -127,9 +128,9 @@ class Search:
         best = self._best
         bandwidth = await asyncio.to_thread(read_bandwidth, best.settings.threads or default_threads())
         return Findings(
-            config=config_lines(self._brief.name, best.settings),
+            config=config_lines(self._goal.name, best.settings),
             speedup=math.prod(each.gain.ratio for each in trials if each.gain and each.verdict == "kept"),
-            profile=Profile.of(best.answers, bandwidth, best.weight_bytes),
+            profile=Breakdown.of(best.answers, bandwidth, best.weight_bytes),
             quality=self._quality,
             trials=trials,
             notes=self._notes,

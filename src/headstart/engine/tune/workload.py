@@ -49,7 +49,7 @@ class Workload:
         if not lap:
             return messages
         others = (other for other in self.conversations if other != messages)
-        at, offset = max((_parting(messages, other) for other in others), default=(0, 0))
+        at, offset = max((_first_difference(messages, other) for other in others), default=(0, 0))
         content, mark = messages[at].get("content") or "", f"({serial}) "
         if isinstance(content, str):
             offset = content.rfind(" ", 0, offset) + 1
@@ -59,7 +59,7 @@ class Workload:
         return [*messages[:at], {**messages[at], "content": marked}, *messages[at + 1 :]]
 
 
-def _parting(messages: Conversation, other: Conversation) -> tuple[int, int]:
+def _first_difference(messages: Conversation, other: Conversation) -> tuple[int, int]:
     """The message, and the place in its text, at which two conversations first differ."""
     for at, (ours, theirs) in enumerate(zip(messages, other, strict=False)):
         if ours != theirs:

@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from headstart.core.errors import UserError
-from headstart.engine.weights.checkpoint import WAY_OUT, read_json
+from headstart.engine.weights.checkpoint import ALTERNATIVES, read_json
 
 _FAMILIES = {"LlamaForCausalLM": "llama", "Qwen2ForCausalLM": "qwen2", "Qwen3ForCausalLM": "qwen3"}
 
@@ -56,8 +56,8 @@ def read_architecture(folder: Path) -> Architecture:
     file = folder / "config.json"
     name = next(iter(read_json(file, _Named).architectures), "an unnamed architecture")
     if name not in _FAMILIES:
-        raise UserError(f"we convert {', '.join(_FAMILIES)}, not {name}. {WAY_OUT}")
+        raise UserError(f"we convert {', '.join(_FAMILIES)}, not {name}. {ALTERNATIVES}")
     architecture = read_json(file, Architecture)
     if (scaling := architecture.rope.rope_type or architecture.rope.type) != "default":
-        raise UserError(f"we do not convert models with {scaling} rope scaling. {WAY_OUT}")
+        raise UserError(f"we do not convert models with {scaling} rope scaling. {ALTERNATIVES}")
     return architecture

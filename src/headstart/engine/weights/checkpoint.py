@@ -14,7 +14,7 @@ from headstart.core.errors import UserError
 
 T = TypeVar("T")
 
-WAY_OUT = (
+ALTERNATIVES = (
     "Name a GGUF build of it instead (llama.cpp's convert_hf_to_gguf.py makes one), "
     'or set backend = "vllm" or "sglang"'
 )
@@ -24,9 +24,9 @@ def read_json(file: Path, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(file.read_text(encoding="utf-8-sig"), type=kind)
     except FileNotFoundError as error:
-        raise UserError(f"it has no {file.name}. {WAY_OUT}") from error
+        raise UserError(f"it has no {file.name}. {ALTERNATIVES}") from error
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UserError(f"{file.name}: {error}. {WAY_OUT}") from error
+        raise UserError(f"{file.name}: {error}. {ALTERNATIVES}") from error
 
 
 def weight_files(names: Iterable[str]) -> list[str]:
@@ -36,7 +36,7 @@ def weight_files(names: Iterable[str]) -> list[str]:
 def read_tensors(folder: Path) -> dict[str, LocalTensor]:
     files = weight_files(file.name for file in folder.iterdir())
     if not files:
-        raise UserError(f"it has no model.safetensors. {WAY_OUT}")
+        raise UserError(f"it has no model.safetensors. {ALTERNATIVES}")
     if (split := re.search(r"-of-(\d+)", files[0])) and len(files) < int(split[1]):
         raise UserError(f"it has only {len(files)} of its {int(split[1])} safetensors files; fetch the rest")
     return {name: tensor for file in files for name, tensor in _tensors_in(folder / file).items()}
@@ -57,7 +57,7 @@ def _tensors_in(file: Path) -> dict[str, LocalTensor]:
     size = file.stat().st_size
     for name, tensor in tensors.items():
         if tensor.dtype not in ("BF16", "F16", "F32"):
-            raise UserError(f"{name} is already quantized ({tensor.dtype}). {WAY_OUT}")
+            raise UserError(f"{name} is already quantized ({tensor.dtype}). {ALTERNATIVES}")
         if tensor.data_range.offset + tensor.data_range.size > size:
             raise UserError(f"{file.name} is cut short; fetch it again")
     return tensors

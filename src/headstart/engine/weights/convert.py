@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from headstart.config.engine import Bits
 from headstart.core.errors import UserError
 from headstart.engine.weights.architecture import Architecture, read_architecture
-from headstart.engine.weights.checkpoint import WAY_OUT, read_tensors, values
+from headstart.engine.weights.checkpoint import ALTERNATIVES, read_tensors, values
 from headstart.engine.weights.quantize import Tensor, write
 from headstart.engine.weights.vocabulary import add_vocabulary
 
@@ -48,7 +48,7 @@ def _tensors(folder: Path, model: Architecture) -> Iterator[Tensor]:
             continue
         renamed = names.get_name(name, try_suffixes=(".weight", ".bias"))
         if renamed is None:
-            raise UserError(f"{name} is no part of the {model.family} architecture. {WAY_OUT}")
+            raise UserError(f"{name} is no part of the {model.family} architecture. {ALTERNATIVES}")
         rotated = model.family == "llama" and renamed.split(".")[-2] in ("attn_q", "attn_k")
         load = partial(_paired, tensor, model.head_size) if rotated else partial(values, tensor)
         yield Tensor(renamed, tensor.shape, load)

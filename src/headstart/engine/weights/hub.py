@@ -14,7 +14,8 @@ from headstart.core.errors import UserError
 from headstart.engine.weights.architecture import read_architecture
 from headstart.engine.weights.checkpoint import weight_files
 
-_DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+_REQUIRED_METADATA = ("config.json", "tokenizer.json", "tokenizer_config.json")
+_METADATA = (*_REQUIRED_METADATA, "chat_template.jinja")
 _GGUF_NAMES: dict[Bits, tuple[str, ...]] = {16: ("f16", "fp16", "bf16"), 8: ("q8_0",), 4: ("q4_k_m", "q4_0")}
 _SPLIT = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 
@@ -31,15 +32,13 @@ def download(name: str, bits: Bits) -> Path:
     if file:
         return _fetch(repository, _parts(file[0], files))
     if "config.json" in files and weight_files(files):
-        descriptions = [each for each in _DESCRIPTIONS if each in files]
-        folder = _fetch(repository, descriptions).parent
+        folder = _fetch(repository, [each for each in _METADATA if each in files]).parent
         read_architecture(folder)  # refuse before the gigabytes
         return _fetch(repository, weight_files(files)).parent
     return _fetch(repository, _parts(choose_gguf(files, bits), files))
 
 
-def description(repository: str) -> Path:
-    """A repository's config.json."""
+def download_config(repository: str) -> Path:
     return _fetch(repository, ["config.json"])
 
 
@@ -63,9 +62,10 @@ def _parts(file: str, files: Sequence[str]) -> list[str]:
 def _already_here(repository: str) -> Path | None:
     """Lets another precision be made with no network. The weights are always the last to arrive."""
     weights = try_to_load_from_cache(repository, "model.safetensors")
-    if isinstance(weights, str) and all(Path(weights).with_name(file).exists() for file in _DESCRIPTIONS[:3]):
-        return Path(weights).parent
-    return None
+    if not isinstance(weights, str):
+        return None
+    folder = Path(weights).parent
+    return folder if all((folder / file).exists() for file in _REQUIRED_METADATA) else None
 
 
 def _fetch(repository: str, files: Sequence[str]) -> Path:

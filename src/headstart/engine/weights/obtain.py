@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from headstart.config.engine import Bits
-from headstart.engine.child import tethered
+from headstart.engine.child import run_child
 from headstart.engine.errors import EngineFailed
 from headstart.engine.weights.source import DEFAULT_BITS, Source
 
@@ -28,12 +28,14 @@ async def obtain(source: Source, bits: Bits | None) -> Path:
 
 
 async def _prepare(source: Source, bits: Bits | None) -> None:
-    order = msgspec.json.encode((source, bits)).decode()
-    command = [sys.executable, "-P", "-m", "headstart.engine.weights.prepare", order]
-    with tempfile.TemporaryFile() as complaint:
-        async with tethered(command, stdout=complaint, gently=True) as child:
+    arguments = msgspec.json.encode((source, bits)).decode()
+    command = [sys.executable, "-P", "-m", "headstart.engine.weights.prepare", arguments]
+    with tempfile.TemporaryFile() as output:
+        async with run_child(command, stdout=output, gently=True) as child:
             await child.ended()
             if not child.succeeded:
-                complaint.seek(0)
-                cause = complaint.read().decode(errors="replace").strip() or f"its preparation {child.fate}"
+                output.seek(0)
+                cause = (
+                    output.read().decode(errors="replace").strip() or f"its preparation {child.how_it_ended}"
+                )
                 raise EngineFailed(f"{source.name}: {cause}")

@@ -32,21 +32,15 @@ def write(writer: gguf.GGUFWriter, tensors: Sequence[Tensor], bits: Bits) -> Non
     label = _FORMATS[bits].name
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{label}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    formats = [_format(tensor, bits) for tensor in tensors]
-    sizes = [
-        math.prod(gguf.quant_shape_to_byte_shape(t.shape, f)) for t, f in zip(tensors, formats, strict=True)
-    ]
-    for tensor, stored, size in zip(tensors, formats, sizes, strict=True):
+    for tensor in tensors:
+        stored = _format(tensor, bits)
+        size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, stored))
         writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), size, stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    with tqdm(
-        desc=f"Converting to {label}", total=sum(sizes), unit="B", unit_scale=True, mininterval=0.5
-    ) as bar:
-        for tensor, stored, size in zip(tensors, formats, sizes, strict=True):
-            writer.write_tensor_data(gguf.quantize(tensor.load(), stored))
-            bar.update(size)
+    for tensor in tqdm(tensors, f"Converting to {label}", unit=" tensors", mininterval=0.5):
+        writer.write_tensor_data(gguf.quantize(tensor.load(), _format(tensor, bits)))
     writer.close()
 
 

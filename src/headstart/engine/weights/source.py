@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from headstart.config.engine import Bits
 from headstart.config.schema import Config
-from headstart.engine.errors import EngineFailed
+from headstart.core.errors import UserError
 
 DEFAULT_BITS: Bits = 8
 _LAYOUT = "models-v1"  # raise it when the converter's output changes
@@ -39,15 +39,15 @@ def find_source(model: str, config: Config) -> Source:
     path = config.path(model)
     if path.is_dir():
         return Source("folder", str(path))
+    if path.is_file() and path.suffix == ".safetensors":
+        return Source("folder", str(path.parent))
     if path.is_file():
-        return (
-            Source("folder", str(path.parent)) if path.suffix == ".safetensors" else Source("file", str(path))
-        )
-    if _HUB_NAME.fullmatch(model) and not (model.count("/") == 1 and model.lower().endswith(".gguf")):
+        return Source("file", str(path))
+    names_a_local_file = model.count("/") == 1 and model.lower().endswith((".gguf", ".safetensors"))
+    if _HUB_NAME.fullmatch(model) and not names_a_local_file:
         return Source("hub", model)
-    raise EngineFailed(
-        f"model {model!r}: there is no {path}; name a GGUF file, a folder of safetensors, "
-        'or a hub repository as "owner/name"'
+    raise UserError(
+        f'there is no {path}; name a GGUF file, a folder of safetensors, or a hub repository as "owner/name"'
     )
 
 

@@ -6,7 +6,7 @@ from gguf import GGUFWriter, SpecialVocab, TokenType
 from msgspec import Struct
 
 from headstart.core.errors import UserError
-from headstart.engine.weights.checkpoint import WAY_OUT, read_json
+from headstart.engine.weights.checkpoint import ALTERNATIVES, read_json
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 _REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -60,6 +60,6 @@ def _splitter(splitting: _Step | None) -> str:
     signature = tuple(step.pattern.get("Regex", step.type) for step in steps)
     if signature not in _SPLITTERS:
         raise UserError(
-            f"we convert the tokenizers of SmolLM, Qwen and GPT-2, and this is another. {WAY_OUT}"
+            f"we convert the tokenizers of SmolLM, Qwen and GPT-2, and this is another. {ALTERNATIVES}"
         )
     return _SPLITTERS[signature]
