@@ -23,6 +23,7 @@ ROUTE = '[routes.a]\ntargets = ["local"]\n'
         ('[providers.b]\nbase_url = "http://localhost:x/v1"', "providers.b.base_url: write a URL"),
         ("[providers.b.models.m]\nwindow = 0", "providers.b.models.m.window: "),
         ("[server]\nworkers = 0", "server.workers: "),
+        ('[server]\nallowed_origins = ["*"]', "server: allowed_origins takes no wildcard"),
         ("[server", "not valid TOML"),
     ],
 )

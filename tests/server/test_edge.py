@@ -63,7 +63,7 @@ async def test_a_body_that_is_declared_too_large_is_refused_unread(gateway):
 )
 async def test_hosts_and_origins(gateway, simulated, headers, status):
     provider = await simulated()
-    allowed = '[server]\nallowed_hosts = ["llm.example"]\nallowed_origins = ["https://app.example"]\n'
+    allowed = '[server]\nallowed_hosts = ["llm.Example"]\nallowed_origins = ["https://App.example/"]\n'
     gw = await gateway(allowed + provider.toml("sim"))
     response = await gw.chat(ask("sim/m", stream=True), headers=headers)
     assert (response.status, len(provider.received)) == (status, status == 200)
@@ -114,3 +114,13 @@ async def test_workers_divide_a_targets_slots_and_its_queue(simulated, tmp_path)
 async def test_an_unknown_path_is_a_json_error(gateway):
     response = await (await gateway()).http.post("/chat/completions")
     assert response.status == 404 and "/chat/completions" in (await response.json())["error"]["message"]
+
+
+async def test_a_body_that_never_arrives_gives_up_its_place(gateway, monkeypatch):
+    monkeypatch.setattr("headstart.server.body.UPLOAD_SECONDS", 0.05)
+    gw = await gateway("[server]\nmax_calls = 1")
+    reader, writer = await asyncio.open_connection(*gw.url.removeprefix("http://").split(":"))
+    writer.write(f"POST {CHAT} HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n{{".encode())
+    assert b" 408 " in await reader.readline()
+    assert (await gw.chat(ask("nothing"))).status == 404
+    writer.close()

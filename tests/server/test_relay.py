@@ -158,7 +158,7 @@ async def test_hanging_up_after_the_last_event_is_a_success(gateway, simulated):
 
 
 async def test_a_silent_stream_is_pinged(gateway, simulated, monkeypatch):
-    monkeypatch.setattr(calls, "TEND_EVERY_SECONDS", 0.01)
+    monkeypatch.setattr(calls, "CHECK_EVERY_SECONDS", 0.01)
     monkeypatch.setattr(calls, "PING_AFTER_SECONDS", 0.02)
     gw = await gateway((await simulated(faults=[Fault("stall", after=1)])).toml("sim"))
     async with gw.http.post(PATHS["messages"], json=body_for("messages", "sim/m", stream=True)) as response:

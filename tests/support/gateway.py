@@ -98,15 +98,20 @@ class Served:
 
 @pytest.fixture
 def serve(tmp_path):
-    """`serve(toml, environ={...})`, with the same rule for folders."""
+    """`serve(toml, environ={...})`, with the same rule for folders. With None, it starts without a file."""
     processes, numbers = [], itertools.count()
 
     def start(toml="", *, environ=None, folder=tmp_path, command=HEADSTART):
-        config, log = write_config(folder, toml), folder / f"serve-{next(numbers)}.log"
+        config, log = folder / "headstart.toml", folder / f"serve-{next(numbers)}.log"
+        options = [] if toml is None else ["--config", write_config(folder, toml)]
         with log.open("w") as output:
-            arguments = [*command, "serve", "--config", config, "--port", "0"]
+            arguments = [*command, "serve", *options, "--port", "0"]
             process = subprocess.Popen(
-                arguments, stdout=output, stderr=output, env={**os.environ, **(environ or {})}
+                arguments,
+                stdout=output,
+                stderr=output,
+                cwd=None if options else folder,
+                env={**os.environ, **(environ or {})},
             )
         processes.append(process)
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from headstart.access.key import Key, digest_of
+from headstart.core.files import Stamp, stamp_of
 from headstart.core.tasks import Tasks
 from headstart.ledger.database import Database, DatabaseUnavailable
 
@@ -30,7 +31,7 @@ class Keyring:
         self._by_digest: dict[str, Key] = {}
         self._copied: list[Key] | None = None
         self._unsaved: defaultdict[str, float] = defaultdict(float)
-        self._stamp: tuple[int, int] | None = None
+        self._stamp: Stamp | None = None
         self._refreshing = asyncio.Lock()
 
     @classmethod
@@ -62,12 +63,12 @@ class Keyring:
         self._unsaved[name] += dollars
 
     async def refresh(self) -> None:
-        """Save what has been spent, and take up what others have changed."""
+        """Save what has been spent, and read what others have changed."""
         await asyncio.shield(self._refresh_in_turn())
 
     async def _refresh_if_stale(self) -> None:
         """On one machine every change also replaces the copy, and looking at that is far cheaper."""
-        stamp = None if self._database.url else await asyncio.to_thread(_stamp_of, self._copy)
+        stamp = None if self._database.url else await asyncio.to_thread(stamp_of, self._copy)
         if self._unsaved or stamp is None or stamp != self._stamp:
             self._stamp = stamp
             await self.refresh()
@@ -80,19 +81,19 @@ class Keyring:
         saving, self._unsaved = self._unsaved, defaultdict(float)
         run = self._database.write if saving else self._database.read
         try:
-            keys = await run(lambda connection: _exchange(connection, saving))
+            keys = await run(lambda connection: _charge_and_read(connection, saving))
         except DatabaseUnavailable as error:
             log.debug("keys stay as they were: %s", error)  # the ledger reports the outage
             self._stamp = None
             for name, dollars in saving.items():
                 self.charge(name, dollars)
             return
-        self._take_up(keys)
+        self._index(keys)
         if keys != self._copied:
             self._copied = keys
             await asyncio.to_thread(self._write_copy, keys)
 
-    def _take_up(self, keys: list[Key]) -> None:
+    def _index(self, keys: list[Key]) -> None:
         self._by_name = {key.name: key for key in keys}
         self._by_digest = {key.digest: key for key in keys if not key.revoked}
 
@@ -102,7 +103,7 @@ class Keyring:
         except (OSError, msgspec.DecodeError) as error:
             log.debug("no copy of the keys; asking the database: %s", error)
             return False
-        self._take_up(self._copied)
+        self._index(self._copied)
         return True
 
     def _write_copy(self, keys: list[Key]) -> None:
@@ -116,15 +117,7 @@ class Keyring:
             log.warning("cannot write %s: %s", self._copy, error.strerror)
 
 
-def _stamp_of(file: Path) -> tuple[int, int] | None:
-    try:
-        status = file.stat()
-    except OSError:
-        return None  # so the database is asked
-    return status.st_ino, status.st_mtime_ns
-
-
-def _exchange(connection: "Connection", spent: Mapping[str, float]) -> list[Key]:
+def _charge_and_read(connection: "Connection", spent: Mapping[str, float]) -> list[Key]:
     from headstart.access import table
 
     table.charge(connection, spent)

@@ -18,8 +18,10 @@ from headstart.core.request import Request
 from headstart.core.tasks import Tasks
 from headstart.ledger.prices import PriceBook
 from headstart.providers.target import Target
+from headstart.wire.documents import count
 from headstart.wire.fingerprint import prompt_bytes
 from headstart.wire.outline import outline
+from headstart.wire.output_limit import output_limit
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +30,6 @@ BYTES_PER_TOKEN = 3
 TOKENS_PER_ATTACHMENT = 2000
 USUAL_OUTPUT_TOKENS = 1024  # held against the token rate where a request sets no limit
 UNKNOWN_MAX_OUTPUT = 4096  # held against the spend limit where neither the request nor the model has one
-_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 class Reach(NamedTuple):
@@ -81,8 +82,8 @@ class Limits:
         record = request.call.record
         attachments = sum(len(turn.media) for turn in outline(request).turns)
         tokens_in = len(prompt_bytes(request)) // BYTES_PER_TOKEN + attachments * TOKENS_PER_ATTACHMENT
-        limit = max(_count(request.body.get(field)) for field in _LIMIT_FIELDS)
-        answers = 0 if record.api == "embeddings" else _count(request.body.get("n")) or 1
+        limit = output_limit(request)
+        answers = 0 if record.api == "embeddings" else count(request.body, "n") or 1
         dollars = 0.0
         for target in reach.targets if key.spend_limit is not None else ():
             tokens_out = answers * (limit or target.settings.max_output or UNKNOWN_MAX_OUTPUT)
@@ -116,10 +117,6 @@ class Limits:
                 log.warning("call %s stays reserved for up to two hours: %s", record.id, error)
         if dollars:
             self._keys.charge(record.caller, dollars)
-
-
-def _count(value: object) -> int:
-    return min(int(value), 1 << 31) if isinstance(value, int | float) and value > 0 else 0
 
 
 def _refusal(key: Key, claim: Claim, denial: Denial) -> CallError:

@@ -93,16 +93,8 @@ def list_keys(*, config: Path | None = None, json: bool = False) -> None:
         kind = "revoked" if key.revoked else "admin" if key.admin else "client"
         created = f"{datetime.fromtimestamp(key.created, UTC):%Y-%m-%d}"
         limit = "" if key.spend_limit is None else f"${key.spend_limit:g}"
-        cells = [
-            key.name,
-            kind,
-            created,
-            ", ".join(key.routes) or "all",
-            key.rpm,
-            key.tpm,
-            f"${key.spent:.4f}",
-            limit,
-        ]
+        routes = ", ".join(key.routes) or "all"
+        cells = [key.name, kind, created, routes, key.rpm, key.tpm, f"${key.spent:.4f}", limit]
         listing.add_row(*(Text(str(cell or "")) for cell in cells))
     Console().print(listing if found else "There are no keys. Make one with: headstart keys create NAME")
 

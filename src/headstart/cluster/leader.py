@@ -2,12 +2,14 @@
 
 import fcntl
 import logging
+import os
 import secrets
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from headstart.ledger.database import Database, DatabaseUnavailable
+from headstart.ledger.database import Database, DatabaseUnavailable, Work
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -25,27 +27,21 @@ class FileLeader:
     def __init__(self, file: Path) -> None:
         self._file = file
         self._lock: IO[str] | None = None
-        self._holding = False
 
     def leads(self) -> bool:
-        return self._holding
+        return self._lock is not None
 
     async def renew(self) -> None:
-        if self._holding:
-            return
         try:
-            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = self._lock or self._file.open("a")
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock = self._lock or _locked(self._file)
         except OSError as error:
             log.debug("not the leader: %s", error)
-        else:
-            self._holding = True
 
     async def resign(self) -> None:
-        self._holding = False
-        if self._lock:
-            self._lock.close()
+        if lock := self._lock:
+            self._lock = None
+            with lock:
+                self._file.unlink(missing_ok=True)  # while it is still locked
 
 
 class LeaseLeader:
@@ -60,27 +56,45 @@ class LeaseLeader:
         return time.monotonic() < self._until
 
     async def renew(self) -> None:
+        def claim(connection: "Connection") -> bool:
+            from headstart.cluster import claims
+
+            return claims.claim(connection, self._duty, self._name, LEASE_SECONDS) == self._name
+
         asked = time.monotonic()
-        if await self._claim(LEASE_SECONDS):
+        if await self._write(claim):
             self._until = asked + LEASE_SECONDS - _MARGIN_SECONDS
 
     async def resign(self) -> None:
+        def release(connection: "Connection") -> None:
+            from headstart.cluster import claims
+
+            claims.release(connection, self._duty, self._name)
+
         if self.leads():
             self._until = 0.0
-            await self._claim(0)
+            await self._write(release)
 
-    async def _claim(self, seconds: float) -> bool:
-        def work(connection: "Connection") -> str:
-            from headstart.cluster.claims import claim
-
-            return claim(connection, self._duty, self._name, seconds)
-
+    async def _write(self, work: Work[object]) -> object:
         try:
-            return await self._database.write_urgently(work) == self._name
+            return await self._database.write_urgently(work)
         except DatabaseUnavailable as error:
-            log.debug("the lease was not renewed: %s", error)  # the ledger reports the outage
-            return False
+            log.debug("the lease stays as it was: %s", error)  # the ledger reports the outage
+            return None
 
 
 def leader_of(duty: str, data_dir: Path, database: Database) -> FileLeader | LeaseLeader:
     return LeaseLeader(database, duty) if database.url else FileLeader(data_dir / "locks" / duty)
+
+
+def _locked(file: Path) -> IO[str] | None:
+    """Never waits: it raises where another holds the lock."""
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with ExitStack() as exits:
+        lock = exits.enter_context(file.open("a"))
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # The last holder removes the file as it resigns, perhaps just after we opened it.
+        if not os.path.samestat(os.fstat(lock.fileno()), file.stat()):
+            return None
+        exits.pop_all()
+        return lock

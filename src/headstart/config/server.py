@@ -15,3 +15,11 @@ class ServerConfig(Table):
     drain: Duration = Duration(30)
     store_text: bool = False
     retention: Duration = Duration(30 * 86400)  # older calls are kept as roll-ups only
+
+    def __post_init__(self) -> None:
+        # As browsers send them, however they were copied from the address bar.
+        self.allowed_hosts = tuple(host.lower() for host in self.allowed_hosts)
+        self.allowed_origins = tuple(origin.lower().rstrip("/") for origin in self.allowed_origins)
+        for origin in self.allowed_origins:
+            if "*" in origin:
+                raise ValueError('allowed_origins takes no wildcard; list each, as in "https://app.example"')

@@ -21,6 +21,18 @@ class CallError(Exception):
         self.message = message
         self.retry_after = retry_after
 
+    @property
+    def brief(self) -> str:
+        """As much of the message as a record keeps."""
+        return self.message[:500]
+
+
+class InternalError(CallError):
+    """A fault of our own, whose details are not for the client."""
+
+    def __init__(self) -> None:
+        super().__init__("the gateway failed; its log has the cause")
+
 
 class BadRequest(CallError):
     status, code = 400, "invalid_request"
@@ -46,6 +58,10 @@ class NotFound(CallError):
 
 class UnknownModel(NotFound):
     code = "model_not_found"
+
+
+class TooSlow(CallError):
+    status, code = 408, "request_timeout"
 
 
 class TooLarge(CallError):

@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct, field
 
+from headstart.core.errors import CallError, Refused, TimedOut
 from headstart.core.events import StopReason, Usage
 from headstart.core.notes.cache import CacheNote, PrefixNote
 from headstart.core.notes.context import CapNote, ContextNote
@@ -47,6 +48,11 @@ class AttemptRecord(Struct, kw_only=True):
     estimated: bool = False  # the provider never gave its final usage, so tokens and cost are estimates
     cost_usd: float | None = None  # None where the price is unknown
     engine: EngineTimings | None = None
+
+    def fail(self, error: CallError) -> None:
+        self.outcome, self.error = "timeout" if isinstance(error, TimedOut) else "error", error.brief
+        if isinstance(error, Refused):
+            self.status = error.status
 
 
 class PromptSizes(Struct, gc=False):

@@ -17,7 +17,7 @@ class Tasks:
         # Whether this process is, right now, the one among all workers and machines that runs schedules.
         self.leads = leads
         self._running: set[asyncio.Task[object]] = set()
-        self._farewells: list[Job] = []
+        self._closers: list[Job] = []
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
         task = asyncio.create_task(work)
@@ -37,7 +37,7 @@ class Tasks:
         task = self.spawn(repeat())
 
     def on_close(self, job: Job) -> None:
-        self._farewells.append(job)
+        self._closers.append(job)
 
     async def finish(self) -> None:
         """Wait for the work that is running."""
@@ -48,8 +48,8 @@ class Tasks:
             for task in self._running:
                 task.cancel()
             await asyncio.wait(self._running, timeout=CANCEL_AGAIN_SECONDS)
-        while self._farewells:
-            await _logged(self._farewells.pop())
+        while self._closers:
+            await _logged(self._closers.pop())
 
     def _finished(self, task: asyncio.Task[object]) -> None:
         self._running.discard(task)

@@ -25,9 +25,6 @@ class Dispatcher:
         self._clock, self._recorder, self._limits = clock, recorder, limits
         self._random = Random()  # an id is no secret
 
-    def models(self) -> list[str]:
-        return self.routes.models()
-
     def route_for(self, model: str) -> str:
         return self.routes.name_for(model)
 

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 
 from headstart.access.limits import Reach
-from headstart.core.errors import BrokenAnswer, CallError, Refused, TimedOut, Unsupported
+from headstart.core.errors import BrokenAnswer, CallError, Unsupported
 from headstart.core.events import Batch, Usage
 from headstart.core.handler import Answer
 from headstart.core.record import AttemptRecord
@@ -78,14 +78,7 @@ def _interchangeable(upstreams: Sequence[Upstream], request: Request) -> list[Up
 
 async def _attempt(upstream: Upstream, embedder: Embedder, request: Request) -> Batch:
     call, target = request.call, upstream.target
-    attempt = AttemptRecord(
-        target=target.name,
-        provider=target.provider.name,
-        model=target.model,
-        region=target.provider.region,
-        role="fallback" if call.record.attempts else "primary",
-        started_ms=call.elapsed_ms(),
-    )
+    attempt = target.attempt("fallback" if call.record.attempts else "primary", call.elapsed_ms())
     call.record.attempts.append(attempt)
     try:
         if target.provider.endpoint:
@@ -93,9 +86,7 @@ async def _attempt(upstream: Upstream, embedder: Embedder, request: Request) -> 
         else:
             batch = await embed_locally(embedder, request, attempt)
     except CallError as error:
-        attempt.outcome = "timeout" if isinstance(error, TimedOut) else "error"
-        attempt.error = error.message[:500]
-        attempt.status = error.status if isinstance(error, Refused) else attempt.status
+        attempt.fail(error)
         raise
     finally:
         attempt.duration_ms = call.elapsed_ms() - attempt.started_ms

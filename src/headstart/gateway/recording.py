@@ -44,7 +44,7 @@ class _Recording:
     def __init__(self, recorder: Recorder, inner: Handler, request: Request) -> None:
         self._recorder, self._inner, self._request = recorder, inner, request
         self._record = request.call.record
-        self._said: list[str] | None = [] if recorder.store_text else None
+        self._answer_text: list[str] | None = [] if recorder.store_text else None
         self._usage: Usage | None = None
         self._complete = False
 
@@ -73,8 +73,8 @@ class _Recording:
         batch, record = await anext(self._answer), self._record
         if record.ttft_ms is None:
             self._before_first_output(batch)
-        if self._said is not None:
-            self._said += [event.text for event in batch.events if isinstance(event, Text)]
+        if self._answer_text is not None:
+            self._answer_text += [event.text for event in batch.events if isinstance(event, Text)]
         if not record.attempts or record.cache == "similar":  # a cache is answering, so no meter sees this
             self._read_totals(batch)
         self._complete = batch.final
@@ -100,13 +100,13 @@ class _Recording:
         record = self._record
         record.total_ms = self._request.call.elapsed_ms()
         if isinstance(error, CallError):
-            record.outcome, record.status, record.error = "error", error.status, error.message[:500]
+            record.outcome, record.status, record.error = "error", error.status, error.brief
         elif isinstance(error, Exception) and not isinstance(error, ConnectionError):
             record.outcome, record.status, record.error = "error", 500, type(error).__name__
         elif self._complete:  # even if the client then hung up
             record.outcome, record.status = "ok", 200
-        if self._said is not None:
-            record.answer_text = "".join(self._said)
+        if self._answer_text is not None:
+            record.answer_text = "".join(self._answer_text)
         summarize(record, self._usage)
         # Hashing can wait until the answer has been written.
         asyncio.get_running_loop().call_soon(self._recorder.finish, self._request)

@@ -1,6 +1,9 @@
 """From the `model` that a client names to the handler that serves it."""
 
 import functools
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 
 from headstart.access.limits import Reach
@@ -49,30 +52,28 @@ class Routes:
         if model in self._named:
             return model
         check_name(model)
-        exact = [name for name, route in self._named.items() if model in route.aliases]
-        wild = [
-            name for name, route in self._named.items() if any(fnmatchcase(model, a) for a in route.aliases)
-        ]
-        return (exact or wild or [self._registry.target(model).name])[0]
+        for matches in (operator.eq, fnmatchcase):  # an exact alias goes before any pattern
+            for name, route in self._named.items():
+                if any(matches(model, alias) for alias in route.aliases):
+                    return name
+        return self._registry.target(model).name
 
     def _build_direct(self, target: str) -> Handler:
         return build_route(target, Route(targets=(target,), pick="in-order", prefix_cache=False), self._parts)
 
     def _targets_of(self, name: str, route: Route) -> list[Target]:
-        named = {"targets": route.targets, "easy.targets": route.easy.targets if route.easy else ()}
-        helpers = {
-            "context.summarizer": route.context and route.context.summarizer,
-            "cache.similar.judge": route.cache and route.cache.similar and route.cache.similar.judge,
-        }
-        targets: list[Target] = []
-        try:
-            for key in named:
-                targets += map(self._registry.target, named[key])
-            for key in helpers:
-                if isinstance(helper := helpers[key], str):
-                    self._name_for(helper)
-        except UnknownModel as error:
-            raise UserError(f"routes.{name}.{key}: {error}") from error
+        """Also checks every other model that the route names."""
+        with _setting(name, "targets"):
+            targets = [self._registry.target(target) for target in route.targets]
+        if route.easy:
+            with _setting(name, "easy.targets"):
+                targets += [self._registry.target(target) for target in route.easy.targets]
+        if route.context and route.context.summarizer:
+            with _setting(name, "context.summarizer"):
+                self._name_for(route.context.summarizer)
+        if route.cache and route.cache.similar and route.cache.similar.judge:
+            with _setting(name, "cache.similar.judge"):
+                self._name_for(route.cache.similar.judge)
         return targets
 
     async def _keep_connections_warm(self) -> None:
@@ -80,3 +81,11 @@ class Routes:
         used, self._used = self._used, set()
         endpoints = [target.provider.endpoint for name in used for target in self._targets[name]]
         await self._parts.transport.warm(endpoint.base_url for endpoint in endpoints if endpoint)
+
+
+@contextmanager
+def _setting(route: str, key: str) -> Iterator[None]:
+    try:
+        yield
+    except UnknownModel as error:
+        raise UserError(f"routes.{route}.{key}: {error}") from error

@@ -1,6 +1,6 @@
 """Filling in an attempt's record from the batches that go by."""
 
-from headstart.core.errors import CallError, ConnectFailed, Refused, TimedOut
+from headstart.core.errors import CallError, ConnectFailed, Refused
 from headstart.core.events import Batch, Reasoning, Refusal, Stop, Text, ToolArguments, Usage
 from headstart.core.notes.engine import EngineTimings
 from headstart.core.record import AttemptRecord
@@ -58,12 +58,10 @@ class Meter:
             if attempt.first_token_ms is None:  # an empty answer is still an answer
                 attempt.first_token_ms = attempt.duration_ms
         elif isinstance(error, CallError):
-            attempt.outcome = "timeout" if isinstance(error, TimedOut) else "error"
-            attempt.error = error.message[:500]
-            if isinstance(error, Refused):
-                attempt.status = error.status
+            attempt.fail(error)
         unbilled = isinstance(error, ConnectFailed | Refused) and not self._token_batches
-        if self.sent and not unbilled and not (self.complete and attempt.usage.input_tokens):
+        reported = self.complete and attempt.usage.input_tokens
+        if self.sent and not unbilled and not reported:
             self._estimate_usage()
         if self._token_batches > 1:
             self._measure_generation()

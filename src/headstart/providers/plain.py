@@ -160,13 +160,13 @@ class _PlainResponse(Response):
 
     async def headers_received(self) -> None:
         while not self.status:
-            await self._news()
+            await self._next_change()
 
     async def read(self) -> bytes:
         while not self._unread:
             if self._ended and self._failure is None:
                 return b""
-            await self._news()
+            await self._next_change()
         data = b"".join(self._unread)
         self._unread.clear()
         self._unread_bytes = 0
@@ -212,7 +212,7 @@ class _PlainResponse(Response):
         if not self._transport.is_closing():
             self._transport.resume_reading()
 
-    def _news(self) -> asyncio.Future[None]:
+    def _next_change(self) -> asyncio.Future[None]:
         if self._failure is not None:
             raise BrokenAnswer(self._failure)
         self._waiter = self._loop.create_future()

@@ -49,9 +49,7 @@ class Registry:
             written.models.get(model, ModelConfig()),
         ]
         return Target(
-            name=LOCAL
-            if name in (LOCAL, f"{LOCAL}/default") and not provider.endpoint
-            else f"{provider.name}/{model}",
+            name=_name_of(provider, model),
             provider=provider,
             model=model,
             quirks=entry.quirks_for(model),
@@ -63,8 +61,8 @@ class Registry:
         names = []
         for name, provider in self.providers.items():
             known = self._catalogue[provider.kind].models if provider.endpoint else self._local_models
-            names += [f"{name}/{model}" for model in dict.fromkeys([*self._written[name].models, *known])]
-        return [LOCAL if name == f"{LOCAL}/default" else name for name in names]
+            names += [_name_of(provider, model) for model in (*self._written[name].models, *known)]
+        return list(dict.fromkeys(names))
 
     def _owner(self, name: str) -> tuple[Provider, str]:
         prefix, _, model = (f"{LOCAL}/default" if name == LOCAL else name).partition("/")
@@ -75,9 +73,9 @@ class Registry:
         owners += [p for p in self.providers.values() if self._catalogue[p.kind].owns(name)]
         if owners:
             return owners[0], name
-        raise UnknownModel(f"unknown model {name!r}: {self._mend(name)}")
+        raise UnknownModel(f"unknown model {name!r}: {self._advice(name)}")
 
-    def _mend(self, name: str) -> str:
+    def _advice(self, name: str) -> str:
         prefix, _, model = name.partition("/")
         for kind, entry in self._catalogue.items():
             if kind and kind not in self.providers and ((kind == prefix and model) or entry.owns(name)):
@@ -123,6 +121,10 @@ class Registry:
 def check_name(model: str) -> None:
     if len(model) > MAX_NAME_LENGTH or not model.isprintable():
         raise UnknownModel(f"a model's name is printable text of at most {MAX_NAME_LENGTH} characters")
+
+
+def _name_of(provider: Provider, model: str) -> str:
+    return LOCAL if model == "default" and not provider.endpoint else f"{provider.name}/{model}"
 
 
 def _key(name: str, written: ProviderConfig, entry: Entry, environ: Mapping[str, str]) -> str | None:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from headstart.config.providers import ModelConfig
+from headstart.core.record import AttemptRecord, AttemptRole
 from headstart.core.types import Api, Header
 from headstart.wire.quirks import Quirks
 
@@ -30,12 +31,8 @@ class Provider(Struct, frozen=True, kw_only=True):
     def credentials(self, endpoint: Endpoint) -> list[Header]:
         if not endpoint.key:
             return []
-        return [
-            (
-                self.key_header,
-                f"Bearer {endpoint.key}" if self.key_header == "authorization" else endpoint.key,
-            )
-        ]
+        scheme = "Bearer " if self.key_header == "authorization" else ""
+        return [(self.key_header, scheme + endpoint.key)]
 
 
 class Target(Struct, frozen=True, kw_only=True):
@@ -50,3 +47,13 @@ class Target(Struct, frozen=True, kw_only=True):
         if only and only in apis:
             return only
         return client if client in apis else apis[0]
+
+    def attempt(self, role: AttemptRole, started_ms: float) -> AttemptRecord:
+        return AttemptRecord(
+            target=self.name,
+            provider=self.provider.name,
+            model=self.model,
+            region=self.provider.region,
+            role=role,
+            started_ms=started_ms,
+        )

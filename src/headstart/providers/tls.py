@@ -76,15 +76,11 @@ class TlsOrigin:
         content: bytes | AsyncIterator[bytes] = body
         if body and began - max(self.heard_at, self._connected_at) > IDLE_SECONDS:
             self._connected_at = began
-            headers, content = (
-                [*headers, ("content-length", str(len(body)))],
-                self._timing_the_connection(body),
-            )
-        sent = pyqwest.Headers(headers)
+            headers = [*headers, ("content-length", str(len(body)))]
+            content = self._timing_the_connection(body)
+        url = f"https://{self._authority}{path}"
         try:
-            reply = await client.execute(
-                pyqwest.Request(method, f"https://{self._authority}{path}", sent, content)
-            )
+            reply = await client.execute(pyqwest.Request(method, url, pyqwest.Headers(headers), content))
         except asyncio.CancelledError:
             if client is self._client and self.heard_at < began < time.monotonic() - SILENCE_SECONDS:
                 self._note_silence()
@@ -135,7 +131,7 @@ def _new_client(version: pyqwest.HTTPVersion | None) -> pyqwest.HTTPTransport:
 
 
 class _TlsResponse(Response):
-    def __init__(self, origin: TlsOrigin, reply: pyqwest._pyqwest.Response, connect_ms: float) -> None:
+    def __init__(self, origin: TlsOrigin, reply: pyqwest.Response, connect_ms: float) -> None:
         self.status, self.headers, self.connect_ms = reply.status, dict(reply.headers.items()), connect_ms
         self._origin, self._reply, self._content = origin, reply, reply.content
         self._ended = False

@@ -52,9 +52,8 @@ class Transport:
 @functools.lru_cache(maxsize=256)
 def _split(url: str) -> tuple[str, str]:
     parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc}", (parts.path or "/") + (
-        f"?{parts.query}" if parts.query else ""
-    )
+    query = f"?{parts.query}" if parts.query else ""
+    return f"{parts.scheme}://{parts.netloc}", (parts.path or "/") + query
 
 
 def _open(origin: SplitResult) -> _Origin:

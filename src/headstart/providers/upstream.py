@@ -21,7 +21,7 @@ Locate: TypeAlias = Callable[[str], Awaitable[Endpoint]]  # finds, and if need b
 
 PATHS: dict[Api, str] = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
 
-# Of one connection or one origin, and wrong when repeated by another.
+# Beginnings of the names of headers that belong to one connection or origin, and are wrong at another.
 _NOT_RELAYED = (
     *("connection", "keep-alive", "transfer-encoding", "trailer", "upgrade", "proxy-", "content-"),
     *("date", "server", "set-cookie", "alt-svc", "strict-transport-security", "access-control-", "vary"),
@@ -105,7 +105,7 @@ class _Exchange:
             raise StopAsyncIteration
         # Counted from here, so that neither pings nor a slow client move the stall's clock.
         if self._progressed and self._upstream.stall:
-            self._watchdog.allow_silence(self._upstream.stall)
+            self._watchdog.restart_stall(self._upstream.stall)
         with self._watchdog:
             batch = await (self._next_frames(self._reader) if self._reader else self._whole())
         self._meter.see(batch)
@@ -137,17 +137,14 @@ class _Exchange:
             self._reader, self._attempt.streamed = AnswerReader(self._api, target.quirks), True
 
     async def _next_frames(self, reader: AnswerReader) -> Batch:
-        while reader.failure is None:
-            if self._exhausted:
-                batch = reader.end()
-                if batch or reader.failure:
-                    return batch or await self._next_frames(reader)
-                raise BrokenAnswer("the provider's stream ended before the answer was complete")
+        while not (reader.failure or self._exhausted):
             data = await self._response.read()
             self._exhausted = not data
             if batch := reader.feed(self._redactor.piece(data) if data else self._redactor.rest()):
                 return batch
-        raise reader.failure
+        if not reader.failure and (batch := reader.end()):
+            return batch
+        raise reader.failure or BrokenAnswer("the provider's stream ended before the answer was complete")
 
     async def _whole(self) -> Batch:
         body = self._redactor.whole(await self._response.read_all())

@@ -16,10 +16,9 @@ class Watchdog:
         self._stall = self._stalls_at = float("inf")
         self._timer: asyncio.TimerHandle | None = None
         self._waiting: asyncio.Task[object] | None = None
-        self._bitten = False
+        self._expired = False
 
-    def allow_silence(self, seconds: float) -> None:
-        """Count a stall from now."""
+    def restart_stall(self, seconds: float) -> None:
         if self._stall != seconds:
             self.stop()  # the timer was set for a later time
         self._stall, self._stalls_at = seconds, self._clock() + seconds
@@ -32,32 +31,33 @@ class Watchdog:
     def __enter__(self) -> None:
         self._waiting = asyncio.current_task()
         if self._timer is None:
-            self._check()
+            self._arm()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         task, self._waiting = self._waiting, None
-        if self._bitten and task:
-            self._bitten = False
+        if self._expired and task:
+            self._expired = False
             if task.uncancel() == 0 and kind is asyncio.CancelledError:
                 raise self._timed_out() from None
 
-    def _check(self) -> None:
+    def _arm(self) -> None:
+        """Set the timer, or raise if the time is already up."""
         left = min(self._deadline, self._stalls_at) - self._clock()
         if left <= 0:
             self._waiting = None
             raise self._timed_out()
         if left < float("inf"):
-            self._timer = asyncio.get_running_loop().call_later(max(left, 0.001), self._ring)
+            self._timer = asyncio.get_running_loop().call_later(max(left, 0.001), self._on_timer)
 
-    def _ring(self) -> None:
+    def _on_timer(self) -> None:
         self._timer = None
         if task := self._waiting:
             try:
-                self._check()
+                self._arm()
             except TimedOut:
-                self._waiting, self._bitten = task, True
+                self._waiting, self._expired = task, True
                 task.cancel()
 
     def _timed_out(self) -> TimedOut:

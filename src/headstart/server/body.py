@@ -1,16 +1,20 @@
 """Reading a client's JSON, within stated limits."""
 
-import msgspec
-from aiohttp import web
+import asyncio
 
-from headstart.core.errors import BadRequest, TooLarge
+import msgspec
+from aiohttp import StreamReader, web
+
+from headstart.core.errors import BadRequest, TooLarge, TooSlow
 from headstart.core.types import JsonObject
 from headstart.wire.nesting import TOO_DEEP, too_deep
 
+UPLOAD_SECONDS = 300  # or a client that goes quiet would keep its place among `max_calls` for ever
 
-async def read_json(request: web.Request, limit: int) -> tuple[JsonObject, bytes]:
+
+async def read_json(http: web.Request, limit: int) -> tuple[JsonObject, bytes]:
     """The body as an object, and as it came. `limit` holds after decompression too."""
-    raw = await _read(request, limit)
+    raw = await _read(http, limit)
     try:
         body = msgspec.json.decode(raw)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -24,23 +28,30 @@ async def read_json(request: web.Request, limit: int) -> tuple[JsonObject, bytes
     return body, raw
 
 
-def model_of(body: JsonObject) -> str:
-    model = body.get("model")
-    if not isinstance(model, str) or not model:
-        raise BadRequest("`model` is required: a route's name, provider/model, or local")
-    return model
+async def _read(http: web.Request, limit: int) -> bytes:
+    if (http.content_length or 0) > limit:
+        raise _too_large(limit)
+    if http.content.is_eof():  # it has all arrived, as most do with their headers, and needs no timer
+        return await _read_within(http.content, limit)
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            return await _read_within(http.content, limit)
+    except TimeoutError:
+        raise TooSlow(f"the body did not arrive within {UPLOAD_SECONDS} s") from None
 
 
-async def _read(request: web.Request, limit: int) -> bytes:
-    pieces: list[bytes] = []
-    size, content = 0, request.content
-    if (request.content_length or 0) <= limit:
-        while size <= limit:
-            if content.at_eof():
-                return b"".join(pieces)
-            try:
-                pieces.append(await content.readany())
-            except web.RequestPayloadError as error:
-                raise BadRequest("the body could not be read: check its content-encoding") from error
-            size += len(pieces[-1])
-    raise TooLarge(f"the body is over the limit of {limit / (1 << 20):g} MB (server.max_body)")
+async def _read_within(content: StreamReader, limit: int) -> bytes:
+    pieces, size = [], 0
+    while not content.at_eof():
+        try:
+            pieces.append(await content.readany())
+        except web.RequestPayloadError as error:
+            raise BadRequest("the body could not be read: check its content-encoding") from error
+        size += len(pieces[-1])
+        if size > limit:
+            raise _too_large(limit)
+    return b"".join(pieces)
+
+
+def _too_large(limit: int) -> TooLarge:
+    return TooLarge(f"the body is over the limit of {limit / (1 << 20):g} MB (server.max_body)")

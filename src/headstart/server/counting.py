@@ -9,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from headstart.config.providers import ModelConfig
-from headstart.core.errors import BadRequest, CallError, Unsupported
+from headstart.core.errors import CallError, Unsupported
 from headstart.core.events import Batch
 from headstart.core.request import Request
 from headstart.providers.catalogue import load_catalogue
@@ -24,8 +24,6 @@ _NO_SUCH_ENDPOINT = (404, 405, 501)
 
 
 async def count_tokens(request: Request, upstreams: Sequence[Upstream]) -> Batch:
-    if not isinstance(request.body.get("messages"), list):
-        raise BadRequest("`messages` is required, and must be a list")
     for upstream in upstreams:
         provider = upstream.target.provider
         if "messages" not in provider.apis or not load_catalogue()[provider.kind].count_tokens:
@@ -46,7 +44,7 @@ async def _relayed(request: Request, upstream: Upstream, verbatim: bool) -> Batc
     target = upstream.target
     # Without the model's limits: a prompt that is too long must still be counted.
     outgoing = encode(
-        request, "messages", target.model, target.quirks, ModelConfig(), False, verbatim=verbatim
+        request, "messages", target.model, target.quirks, ModelConfig(), stream=False, verbatim=verbatim
     )
     answer = await exchange(upstream, "/messages/count_tokens", request, outgoing)
     answer.headers = [*answer.headers, ("x-headstart-target", quote(target.name, safe="/:@"))]

@@ -1,7 +1,6 @@
 """The endpoints beside the three chat APIs: counting tokens, and embeddings."""
 
 import functools
-from collections.abc import Callable
 
 from aiohttp import web
 
@@ -9,14 +8,11 @@ from headstart.config.routing import Timeouts
 from headstart.core.errors import CallError, Forbidden
 from headstart.core.handler import collect
 from headstart.core.request import Request
-from headstart.core.types import Api, JsonObject
 from headstart.gateway import Gateway
 from headstart.gateway.embeddings import embed
-from headstart.providers.registry import LOCAL
-from headstart.server.body import model_of, read_json
 from headstart.server.counting import count_tokens
-from headstart.server.guard import CALLER
 from headstart.server.replies import call_headers, error_response
+from headstart.server.requests import read_request
 
 
 def add_side_routes(app: web.Application, gateway: Gateway) -> None:
@@ -26,7 +22,7 @@ def add_side_routes(app: web.Application, gateway: Gateway) -> None:
 
 async def _count_tokens(gateway: Gateway, http: web.Request) -> web.Response:
     """Not a call: it is free, clients send it in bursts, and it has no first token to measure."""
-    request = await _read(gateway, http, "messages", model_of)
+    request = _with_deadline(gateway, await read_request(gateway, http, "messages"))
     route, key = request.call.record.route, gateway.keys.named(request.caller)
     if key and not key.allows(route):
         raise Forbidden(f"this key may not use {route!r}")
@@ -35,7 +31,7 @@ async def _count_tokens(gateway: Gateway, http: web.Request) -> web.Response:
 
 
 async def _embeddings(gateway: Gateway, http: web.Request) -> web.Response:
-    request = await _read(gateway, http, "chat", lambda body: model_of({"model": LOCAL, **body}))
+    request = _with_deadline(gateway, await read_request(gateway, http, "chat", embeds=True))
     try:
         [answer] = await collect(functools.partial(embed, gateway), request)
     except CallError as error:
@@ -44,13 +40,8 @@ async def _embeddings(gateway: Gateway, http: web.Request) -> web.Response:
     return web.Response(body=answer.raw, content_type="application/json", headers=headers)
 
 
-async def _read(gateway: Gateway, http: web.Request, api: Api, model: Callable[[JsonObject], str]) -> Request:
-    arrived = gateway.clock()
-    body, raw = await read_json(http, gateway.config.server.max_body)
-    body["model"] = model(body)
-    request = gateway.pipeline.request(
-        api, body, purpose="", caller=http[CALLER], headers=http.headers, background=False, arrived=arrived
-    )
+def _with_deadline(gateway: Gateway, request: Request) -> Request:
+    """These pass no router, which is what sets a chat call's."""
     route = gateway.config.routes.get(request.call.record.route)
-    request.raw, request.call.deadline = raw, arrived + (route.timeouts if route else Timeouts()).total
+    request.call.deadline = request.call.arrived + (route.timeouts if route else Timeouts()).total
     return request

@@ -10,18 +10,18 @@ from pathlib import Path
 from socket import socket
 from typing import Any, NamedTuple, TypeAlias
 
-from headstart.config.load import load_config
+from headstart.config.load import DEFAULT_FILE, load_config
 from headstart.config.schema import Config
 from headstart.core.errors import UserError
+from headstart.core.files import Stamp, stamp_of
 from headstart.gateway import Gateway, Seat
 from headstart.server.app import listening
-from headstart.server.guard import is_loopback
+from headstart.server.origins import is_loopback
 from headstart.server.sockets import allow_many_sockets
 
 log = logging.getLogger(__name__)
 
 OnReady: TypeAlias = Callable[[Gateway], Coroutine[Any, Any, None]]
-Stamp: TypeAlias = tuple[int, int] | None  # a file's time and size
 
 WATCH_SECONDS = 1.0
 SAVING_SECONDS = 0.1  # a file is first emptied and then written, and an empty one is a valid configuration
@@ -31,14 +31,14 @@ class Loaded(NamedTuple):
     """A configuration, and how its file stood when it was read."""
 
     config: Config
-    file: Path | None
-    stamp: Stamp
+    file: Path  # watched even if it does not exist yet
+    stamp: Stamp | None
 
 
 def load(file: Path | None) -> Loaded:
-    config = load_config(file)
-    file = Path(config.file) if config.file else None
-    return Loaded(config, file, _stamp(file))
+    watched = (file or Path(DEFAULT_FILE)).absolute()
+    stamp = stamp_of(watched)  # first, so that a change during the reading is seen later
+    return Loaded(load_config(file), watched, stamp)
 
 
 async def run_worker(loaded: Loaded, listener: socket, seat: Seat, on_ready: OnReady) -> None:
@@ -77,24 +77,17 @@ class _Reloader:
         self._one_at_a_time = asyncio.Lock()
 
     async def if_changed(self) -> None:
-        if (stamp := await asyncio.to_thread(_stamp, self._file)) != self._seen:
+        if (stamp := await asyncio.to_thread(stamp_of, self._file)) != self._seen:
             await asyncio.sleep(SAVING_SECONDS)
-            if await asyncio.to_thread(_stamp, self._file) == stamp:
+            if await asyncio.to_thread(stamp_of, self._file) == stamp:
                 await self.reload()
 
     async def reload(self) -> None:
         async with self._one_at_a_time:
-            self._seen = await asyncio.to_thread(_stamp, self._file)
+            self._seen = await asyncio.to_thread(stamp_of, self._file)
             try:
                 await self._gateway.reload(await asyncio.to_thread(load_config, self._file))
             except UserError as error:
                 log.error("the old configuration stays in force: %s", error)
             else:
                 log.info("the configuration is reloaded")
-
-
-def _stamp(file: Path | None) -> Stamp:
-    if file is None or not file.exists():
-        return None
-    status = file.stat()
-    return status.st_mtime_ns, status.st_size
