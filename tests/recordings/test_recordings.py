@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from headstart.providers.catalogue import load_catalogue
 from headstart.wire.answers import assemble, read_whole, whole_answer
 from headstart.wire.quirks import Quirks
 from tests.recordings.oracle import documents, gist
@@ -49,13 +50,6 @@ class Recording:
             return next((frame["error"]["message"] for frame in self.answer if frame.get("error")), None)
         details = self.answer.get("error") or self.answer
         return None if self.status == 200 else details.get("message") or details["detail"]
-
-    @property
-    def relayed(self):
-        """A stream is over at its terminal event or its error, and what follows may not have come yet."""
-        if self.streamed and (self.error or self.api == "responses"):
-            return {self.body, self.body.removesuffix(b"data: [DONE]\n\n")}
-        return {self.body}
 
 
 @pytest.fixture(scope="module")
@@ -102,10 +96,11 @@ async def playback(recordings, gateway):
 
 def test_every_stream_is_relayed_intact_wherever_it_is_cut(recordings):
     for recording in (recording for recording in recordings if recording.streamed):
+        quirks = load_catalogue()[recording.provider].quirks_for("any")
         cuts = [cut(recording.body, random.Random(seed), 200) for seed in range(5)]
         for reads in ([recording.body], recording.body.splitlines(keepends=True), *cuts):
-            relayed = written(batches_of(recording.api, reads), client(recording.api))
-            assert relayed in recording.relayed, recording.name
+            relayed = written(batches_of(recording.api, reads, quirks), client(recording.api))
+            assert relayed == recording.body, recording.name
 
 
 async def test_every_exchange_is_relayed_intact_by_the_gateway(recordings, playback):
@@ -115,7 +110,7 @@ async def test_every_exchange_is_relayed_intact_by_the_gateway(recordings, playb
             body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
         async with playback.http.post(PATHS[recording.api], json=body) as response:
             assert response.status == recording.status, recording.name
-            assert await response.read() in recording.relayed, recording.name
+            assert await response.read() == recording.body, recording.name
             assert response.headers.get("retry-after") == recording.headers.get("retry-after") or (
                 "retry-after-ms" in recording.headers
             )

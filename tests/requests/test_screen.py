@@ -1,6 +1,7 @@
 """Which targets a request may go to."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -8,7 +9,7 @@ from headstart.core.errors import Unsupported
 from headstart.core.events import Batch, Start, ToolCall
 from headstart.providers.screen import Screen
 from tests.requests.reasoning import handed_back, signature
-from tests.requests.sending import APIS, PNG, SCHEMA, TOOL, ask, known, tool_turn, user
+from tests.requests.sending import APIS, PNG, SCHEMA, TOOL, ask, known, sent, tool_turn, user
 from tests.support.calls import make_services, make_target
 
 ONE_OF_EACH = [make_target(f"{api}/model", api=api) for api in APIS]
@@ -138,6 +139,57 @@ async def test_a_tool_loop_with_signed_reasoning_stays_with_the_target_that_bega
 @pytest.mark.parametrize("client", APIS)
 async def test_a_tool_loop_without_signatures_may_go_anywhere(services, client):
     assert len(await suitable(services, ask(client, user(), *tool_turn(client, "a")), TWO_OF_EACH)) == 6
+
+
+async def guarded(services, request, name, *events):
+    """What the target is sent on a route of two providers for each API, in a worker of its own."""
+    [target], received = [target for target in TWO_OF_EACH if target.name == name], []
+
+    async def answer():
+        yield Batch(target.api_for(request.api), b"", list(events), final=True)
+
+    def provider(request, attempt):
+        received.append(sent(request, target))
+        return contextlib.nullcontext(answer())
+
+    async with Screen(services).guard(provider, target, TWO_OF_EACH)(request, None) as batches:
+        await anext(batches)
+    return received[0]
+
+
+@pytest.mark.parametrize("origin", ["messages", "responses"])
+@pytest.mark.parametrize("client", APIS)
+async def test_the_reasoning_of_a_finished_turn_goes_only_to_the_provider_that_signed_it(
+    services, client, origin
+):
+    signer, other = f"{origin}1/model", f"{origin}2/model"
+    turn = tool_turn(client, "a", reasoning=[handed_back(origin, client)])
+    request, unsigned = (ask(client, user(), *said, user()) for said in (turn, tool_turn(client, "a")))
+    assert "SEAL" in str(await guarded(services, request, other)), "its signer is not known yet"
+
+    await guarded(services, ask(client), signer, signature(origin))
+    assert "SEAL" in str(await guarded(services, request, signer))
+    assert not request.call.record.dropped
+    assert await guarded(services, request, other) == sent(unsigned, origin)
+    assert request.call.record.dropped == ["reasoning of another provider"]
+    assert "SEAL" in str(await guarded(services, ask(client, user(), *turn), other)), "an open loop needs it"
+
+
+async def test_responses_items_lose_their_ids_with_the_reasoning_that_led_to_them(services):
+    await guarded(services, ask("responses"), "responses1/model", signature("responses"))
+    thought = {"type": "reasoning", "encrypted_content": "SEAL"}  # some clients leave its id out
+    said = {"role": "assistant", "content": "Hi"}
+    request = ask(
+        "responses", user(), thought, said | {"id": "msg_1"}, user(), said | {"id": "msg_2"}, user()
+    )
+    history = (await guarded(services, request, "responses2/model"))["input"]
+    assert history == [user(), said, user(), said | {"id": "msg_2"}, user()]
+
+
+def test_a_target_that_shares_no_signing_api_is_not_guarded(services):
+    handler, screen = object(), Screen(services)
+    assert all(screen.guard(handler, target, ONE_OF_EACH) is handler for target in ONE_OF_EACH)
+    assert screen.guard(handler, TWO_OF_EACH[0], TWO_OF_EACH) is handler
 
 
 async def test_a_stored_response_is_continued_where_it_is_stored(services):

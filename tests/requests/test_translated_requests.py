@@ -274,6 +274,17 @@ def test_cache_marks_reach_their_blocks(client):
     assert "cache_control" not in str(answer["content"])
 
 
+def test_a_cache_mark_never_lands_on_thinking():
+    said = {
+        "role": "assistant",
+        "reasoning_details": [handed_back("messages", "chat")],
+        "cache_control": MARK,
+    }
+    assert sent(ask("chat", user(), said, user()), "messages")["messages"][1]["content"] == [
+        NATIVE["messages"]
+    ]
+
+
 def test_cache_hints_go_only_where_they_are_understood():
     request = ask(
         "messages", user([{"type": "text", "text": "A", "cache_control": MARK}]), prompt_cache_key="k"

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headstart.wire.edit import at, with_system_suffix, with_values
-from headstart.wire.fingerprint import BLOCK_BYTES, fingerprint
+from headstart.wire.fingerprint import BLOCK_BYTES, fingerprint, split_hashes
+from headstart.wire.nesting import MAX_DEPTH, too_deep
 from headstart.wire.outline import outline
 from tests.support.calls import make_request
 
@@ -45,7 +46,8 @@ def test_one_prompt_has_one_fingerprint_however_it_is_shaped():
 
 def test_blocks_match_up_to_the_first_difference_and_never_after():
     first, second = (
-        hashes({"messages": [{"role": "user", "content": LONG + x + LONG}]}).blocks for x in "ab"
+        split_hashes(hashes({"messages": [{"role": "user", "content": LONG + x + LONG}]}).prefix_hashes)
+        for x in "ab"
     )
     assert [a == b for a, b in zip(first, second, strict=True)] == [True] * 5 + [False] * 5
 
@@ -66,6 +68,23 @@ def test_a_suffix_ends_the_system_prompt_and_the_original_is_untouched(api, body
     assert [turn.role for turn in edited.turns] == ["system", "user"]
     assert edited.turns[0].text.endswith("Be brief.")
     assert body == before
+
+
+def test_a_message_of_very_many_parts_is_read():
+    """Adding each part to one string would copy 500 GB, and the test would not end."""
+    call = {"type": "tool_use", "input": "x" * 400}
+    request = make_request({"messages": [{"role": "assistant", "content": [call] * 50_000}]}, "messages")
+    assert outline(request).sizes.history > 400 * 50_000
+
+
+@pytest.mark.parametrize("wrap", [lambda value: [0, value], lambda value: {"a": "", "b": value}])
+@pytest.mark.parametrize("innermost", [[], {}, [1]])
+def test_nesting_is_allowed_up_to_the_limit(wrap, innermost):
+    value = innermost
+    for _ in range(MAX_DEPTH - 2):
+        value = wrap(value)
+    assert not too_deep({"key": value})
+    assert too_deep({"key": wrap(value)})
 
 
 WORDS = st.sampled_from(["role", "content", "type", "text", "user", "tool_result", "output", "tool_calls"])

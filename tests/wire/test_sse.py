@@ -8,7 +8,7 @@ from headstart.wire import sse
 from headstart.wire.answers import AnswerReader
 from headstart.wire.quirks import Quirks
 from tests.recordings.sdks import APIS
-from tests.wire.scripts import DONE, Script, batches_of, chunk, cut, data, event, through
+from tests.wire.scripts import DONE, Script, batches_of, chunk, client, cut, data, event, through, written
 
 STYLES = {
     "crlf": lambda stream: stream.replace(b"\n", b"\r\n"),
@@ -64,6 +64,25 @@ def test_data_that_is_not_json_fails_after_the_frames_before_it(api, garbage):
 def test_done_after_a_responses_terminal_event_changes_nothing():
     stream = Script().stream("responses") + DONE
     assert through("responses", [stream], "responses") == stream
+
+
+@pytest.mark.parametrize(
+    ("api", "frames"),
+    [
+        ("responses", Script().frames("responses")),
+        ("chat", [chunk(content="Hi"), data({"error": {"message": "boom"}})]),
+        ("chat", [chunk(content="Hi")]),
+    ],
+)
+def test_a_done_that_is_known_to_follow_the_end_is_relayed_once_in_any_reads(api, frames):
+    stream = b"".join(frames) + DONE
+    for reads in ([stream], [*frames, DONE], [stream[:-5], stream[-5:]]):
+        assert written(batches_of(api, reads, Quirks(done_after_end=True)), client(api)) == stream
+
+
+def test_the_failure_that_follows_a_responses_error_comes_before_done():
+    stream = through("responses", [event("error", message="boom") + DONE], "responses")
+    assert b"response.failed" in stream and stream.endswith(DONE)
 
 
 @pytest.mark.parametrize("read_size", [2**16, 2 * sse.MAX_FRAME_BYTES])

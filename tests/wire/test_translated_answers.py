@@ -191,6 +191,13 @@ def test_responses_items_that_come_without_deltas_are_not_lost():
         assert both_ways("responses", reads, "chat") == [script.gist()] * 2
 
 
+@pytest.mark.parametrize("first", ["reasoning", "call"])
+def test_text_that_only_the_last_responses_event_holds_is_not_lost(first):
+    script = script_of((first, "text"))
+    reads = [frame for frame in script.frames("responses") if b'"output_index": 1' not in frame]
+    assert both_ways("responses", reads, "chat") == [script.gist()] * 2
+
+
 def test_web_citations_keep_their_place_in_the_text():
     frames = script_of(("text", "text")).frames("messages")
     source = {"type": "web_search_result_location", "url": "https://example.com", "title": "T"}
@@ -233,6 +240,7 @@ FILE_CITED = {"type": "message", "content": [{"annotations": [{"type": "file_cit
     [
         ("chat", chunk("tired"), "finish_reason tired"),
         ("chat", chunk(executed_tools=[{"type": "search"}]), "executed_tools"),
+        ("messages", event("message_delta", delta={"stop_reason": "tired"}), "stop_reason tired"),
         ("messages", event("content_block_start", content_block={"type": "mcp_tool_use"}), "mcp_tool_use"),
         ("messages", event("content_block_delta", delta={"citation": {"cited_text": "Hi"}}), "citations"),
         ("responses", event("response.output_item.added", output_index=7, item={"type": "x_call"}), "x_call"),

@@ -80,7 +80,7 @@ class NativeOnly(Struct, gc=False):
     feature: str
 
 
-class Aside(Struct, gc=False):
+class Omittable(Struct, gc=False):
     """Output that only its own API can express, and that a client of another can do without."""
 
     feature: str
@@ -98,7 +98,7 @@ Event: TypeAlias = (
     | Usage
     | Stop
     | NativeOnly
-    | Aside
+    | Omittable
     | EngineTimings
 )
 

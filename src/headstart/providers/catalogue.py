@@ -37,7 +37,7 @@ class Entry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     quirks: dict[str, object] = {}
     settings: dict[str, object] = {}
     families: tuple[Family, ...] = ()
-    families_of: str | None = None  # another entry, whose models this provider hosts
+    like: str | None = None  # another entry, whose quirks, settings and families this one shares
 
     def owns(self, bare_model: str) -> bool:
         return _matches(bare_model, self.bare_names)
@@ -49,16 +49,14 @@ class Entry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.base_url
 
     def quirks_for(self, model: str) -> Quirks:
-        layers = [self.quirks, *(family.quirks for family in self._families(model))]
-        return msgspec.convert(_merged(layers), Quirks)
+        return msgspec.convert(_merged(layer.quirks for layer in self._layers(model)), Quirks)
 
     def settings_for(self, model: str) -> ModelConfig:
-        layers = [self.settings, *(family.settings for family in self._families(model))]
-        return msgspec.convert(_merged(layers), ModelConfig)
+        return msgspec.convert(_merged(layer.settings for layer in self._layers(model)), ModelConfig)
 
-    def _families(self, model: str) -> list[Family]:
-        families = load_catalogue()[self.families_of].families if self.families_of else self.families
-        return [family for family in families if _matches(model, family.match)]
+    def _layers(self, model: str) -> "list[Entry | Family]":
+        entry = load_catalogue()[self.like] if self.like else self
+        return [entry, *(family for family in entry.families if _matches(model, family.match))]
 
 
 @functools.cache

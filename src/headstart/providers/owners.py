@@ -1,53 +1,61 @@
-"""Which target began each conversation that cannot move: kept here, and in the store for other workers."""
+"""Which target signed or stored each part of a conversation. The store tells the other workers."""
 
 import hashlib
-from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
-from headstart.core.events import Batch, Signature, Start, ToolCall
-from headstart.core.handler import Answer
+from headstart.core.events import Batch, Event, Signature, Start, ToolCall
+from headstart.core.handler import Answer, AttemptHandler
+from headstart.core.recent import Recent
+from headstart.core.record import AttemptRecord
+from headstart.core.request import Request
 from headstart.core.services import Services
-from headstart.core.types import Api
-from headstart.wire.ties import signature_key
+from headstart.providers.target import Target
+from headstart.wire.dropped import FOREIGN_REASONING, list_dropped
+from headstart.wire.past_reasoning import signed_turns, without_reasoning
+from headstart.wire.ties import signature_keys
 
 _SPACE = "owners.v1"
-_KEPT_FOR = 30 * 86_400  # seconds; as long as OpenAI stores a response
-_MOST_BYTES = 64 << 20
-_MOST_IN_MEMORY = 10_000
+_TTL_SECONDS = 30 * 86_400  # as long as OpenAI stores a response
+_MAX_STORED_BYTES = 64 << 20
+_MAX_IN_MEMORY = 10_000
+_UNKNOWN = ""
 
 
 class Owners:
     def __init__(self, services: Services) -> None:
         self._store, self._salt = services.store, services.salt
-        self._recent: OrderedDict[str, str] = OrderedDict()
-        self._store.bound(_SPACE, _MOST_BYTES)
+        self._recent: Recent[str, str] = Recent(_MAX_IN_MEMORY)
+        self._store.bound(_SPACE, _MAX_STORED_BYTES)
 
-    async def of(self, key: str) -> str | None:
-        """The target's name, unless the conversation began somewhere else or too long ago."""
+    async def of(self, key: str, *, trust_misses: bool = False) -> str | None:
+        """The target's name, unless the conversation began somewhere else or too long ago.
+
+        A miss may only mean that another worker's write is on its way, so it is usually looked up again.
+        """
         digest = self._digest(key)
-        if owner := self._recent.get(digest):
-            return owner
-        stored = await self._store.get(_SPACE, digest)
-        return stored.decode() if stored else None
+        owner = self._recent.get(digest)
+        if owner is None or (owner == _UNKNOWN and not trust_misses):
+            stored = await self._store.get(_SPACE, digest)
+            owner = stored.decode() if stored else self._recent.get(digest) or _UNKNOWN
+            self._recent.put(digest, owner)
+        return owner or None
 
     def remember(self, key: str, target: str) -> None:
         digest = self._digest(key)
-        self._recent[digest] = target
-        if len(self._recent) > _MOST_IN_MEMORY:
-            self._recent.popitem(last=False)
-        self._store.put(_SPACE, digest, target.encode(), _KEPT_FOR)
+        if self._recent.get(digest) != target:
+            self._recent.put(digest, target)
+            self._store.put(_SPACE, digest, target.encode(), _TTL_SECONDS)
 
     def _digest(self, key: str) -> str:
         return hashlib.sha256(self._salt + key.encode(errors="replace")).hexdigest()[:32]
 
 
 class WatchedAnswer:
-    """Notes what in an answer a later request could be tied by, before the client can have seen it."""
+    """Notes the owner of each event of these kinds, before the client can have seen it."""
 
-    def __init__(self, answer: Answer, owners: Owners, target: str, api: Api, stored: bool) -> None:
-        self._answer, self._owners, self._target = answer, owners, target
-        self._kinds: tuple[type, ...] = (Signature,)
-        if api == "responses":
-            self._kinds = (ToolCall, Start) if stored else (ToolCall,)
+    def __init__(self, answer: Answer, owners: Owners, target: str, *kinds: type[Event]) -> None:
+        self._answer, self._owners, self._target, self._kinds = answer, owners, target, kinds
 
     def __aiter__(self) -> "WatchedAnswer":
         return self
@@ -55,12 +63,42 @@ class WatchedAnswer:
     async def __anext__(self) -> Batch:
         batch = await anext(self._answer)
         for event in batch.events:
-            if type(event) in self._kinds and (key := _key(event)):
-                self._owners.remember(key, self._target)
+            if type(event) in self._kinds:
+                for key in _keys(event):
+                    self._owners.remember(key, self._target)
         return batch
 
 
-def _key(event: object) -> str:
+class OwnReasoningOnly:
+    """Takes out of the history the reasoning that another provider is known to have signed."""
+
+    def __init__(self, inner: AttemptHandler, target: Target, owners: Owners) -> None:
+        self._inner, self._target, self._owners = inner, target, owners
+
+    @asynccontextmanager
+    async def __call__(self, request: Request, attempt: AttemptRecord) -> AsyncIterator[Answer]:
+        if foreign := await self._foreign_messages(request):
+            list_dropped(request, FOREIGN_REASONING)
+            request = without_reasoning(request, foreign)
+        async with self._inner(request, attempt) as answer:
+            yield WatchedAnswer(answer, self._owners, self._target.name, Signature)
+
+    async def _foreign_messages(self, request: Request) -> set[int]:
+        api, foreign = self._target.api_for(request.api), set[int]()
+        for turn in signed_turns(request):
+            # The codecs take out the reasoning of other APIs.
+            if turn.signature.origin == api and (keys := signature_keys(turn.signature)):
+                owner = await self._owners.of(keys[0], trust_misses=True)
+                if owner and provider_of(owner) != self._target.provider.name:
+                    foreign.update(turn.indexes)
+        return foreign
+
+
+def provider_of(target: str) -> str:
+    return target.partition("/")[0]
+
+
+def _keys(event: Event) -> list[str]:
     if isinstance(event, Signature):
-        return signature_key(event)
-    return event.id if isinstance(event, Start | ToolCall) else ""
+        return signature_keys(event)
+    return [event.id] if isinstance(event, Start | ToolCall) and event.id else []

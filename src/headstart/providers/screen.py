@@ -1,13 +1,14 @@
 """Which of a route's targets can honour a request."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from headstart.core.errors import Unsupported
-from headstart.core.handler import Answer
+from headstart.core.events import Signature, Start, ToolCall
+from headstart.core.handler import Answer, AttemptHandler
 from headstart.core.request import Request
 from headstart.core.services import Services
-from headstart.providers.owners import Owners, WatchedAnswer
+from headstart.providers.owners import Owners, OwnReasoningOnly, WatchedAnswer, provider_of
 from headstart.providers.target import Target
 from headstart.wire.abilities import check_abilities, room_for_output
 from headstart.wire.dropped import listed
@@ -16,7 +17,8 @@ from headstart.wire.requests import fit
 from headstart.wire.ties import Tie, tie_of
 from headstart.wire.tools import may_have_side_effects
 
-_MOST_BYTES_INLINE = 1 << 19  # translating more could hold up other calls' tokens
+_MAX_INLINE_BYTES = 1 << 19  # translating more could hold up other calls' tokens
+_SIGNING_APIS = frozenset({"messages", "responses"})  # in Chat, each vendor signs in a field of its own
 
 
 class Screen:
@@ -30,14 +32,14 @@ class Screen:
         """
         if _is_relayed(request, targets[0]):
             if targets[0].quirks.lenient:
-                _check_plain_limits(request, targets[0])
+                _check_known_limits(request, targets[0])
             return targets
         if tie := tie_of(request):
             targets = _keep_to_owner(request, targets, tie, await self._owners.of(tie.key))
-        if len(request.raw or b"") > _MOST_BYTES_INLINE:
-            targets = await asyncio.to_thread(_best_able, request, targets)
+        if len(request.raw or b"") > _MAX_INLINE_BYTES:
+            targets = await asyncio.to_thread(_most_capable, request, targets)
         else:
-            targets = _best_able(request, targets)
+            targets = _most_capable(request, targets)
         if may_have_side_effects(request) and any(t.api_for(request.api) == request.api for t in targets):
             request.call.raceable = False
         return targets
@@ -49,7 +51,17 @@ class Screen:
         may_loop = "tools" in request.body or request.api == "responses"
         if request.call.record.route == target.name or not (stored or may_loop):
             return answer
-        return WatchedAnswer(answer, self._owners, target.name, api, stored)
+        if api != "responses":
+            return WatchedAnswer(answer, self._owners, target.name, Signature)
+        return WatchedAnswer(answer, self._owners, target.name, ToolCall, *([Start] if stored else []))
+
+    def guard(self, inner: AttemptHandler, target: Target, route: Iterable[Target]) -> AttemptHandler:
+        """Keep from a target the signatures of the route's other providers, if it could mistake them."""
+        signing = _SIGNING_APIS.intersection(target.provider.apis)
+        others = [other.provider for other in route if other.provider.name != target.provider.name]
+        if any(signing.intersection(other.apis) for other in others):
+            return OwnReasoningOnly(inner, target, self._owners)
+        return inner
 
 
 def _is_relayed(request: Request, target: Target) -> bool:
@@ -61,12 +73,13 @@ def _keep_to_owner(
 ) -> Sequence[Target]:
     if is_ours(tie.key) and tie.stored:
         raise Unsupported(
-            f"{tie.feature} names a translated or cached answer, which no provider holds: {tie.mend}"
+            f"{tie.feature} names a translated or cached answer, which no provider holds: {tie.remedy}"
         )
     able = [target for target in targets if target.api_for(request.api) == tie.api]
-    provider = owner.partition("/")[0] if owner else able[0].provider.name if able and tie.stored else None
     kept = [target for target in able if target.name == owner]
-    kept = kept or [target for target in able if target.provider.name == provider]
+    if not kept and able and (owner or tie.stored):
+        provider = provider_of(owner) if owner else able[0].provider.name
+        kept = [target for target in able if target.provider.name == provider]
     if not kept and not tie.binding:
         return targets
     if not kept and not tie.stored:
@@ -75,16 +88,16 @@ def _keep_to_owner(
     reason = f"{tie.feature} ties this conversation to {home}"
     request.call.record.passed_over |= {target.name: reason for target in targets if target not in kept}
     if not kept:
-        raise Unsupported(f"{reason}: choose a model or route that reaches it, or {tie.mend}")
+        raise Unsupported(f"{reason}: choose a model or route that reaches it, or {tie.remedy}")
     return kept
 
 
-def _best_able(request: Request, targets: Sequence[Target]) -> Sequence[Target]:
+def _most_capable(request: Request, targets: Sequence[Target]) -> Sequence[Target]:
     """The targets that can do all that is asked, then those that lack only a hosted tool that is offered.
 
     Failing both, the ones that can do all that is needed.
     """
-    whole: list[Target] = []
+    complete: list[Target] = []
     reserves: list[Target] = []
     partial: list[Target] = []
     reasons: dict[str, str] = {}
@@ -94,21 +107,21 @@ def _best_able(request: Request, targets: Sequence[Target]) -> Sequence[Target]:
         except Unsupported as error:
             reasons[target.name] = error.message
         else:
-            (partial if draft.missed else reserves if draft.hosted else whole).append(target)
-            if draft.missed or draft.hosted:
-                reasons[target.name] = f"it lacks {', '.join(listed([*draft.missed, *draft.hosted]))}"
+            (partial if draft.degraded else reserves if draft.hosted else complete).append(target)
+            if draft.degraded or draft.hosted:
+                reasons[target.name] = f"it lacks {', '.join(listed([*draft.degraded, *draft.hosted]))}"
     if not reasons:
         return targets
-    best = whole or reserves or partial
+    best = complete or reserves or partial
     for target in best:
         reasons.pop(target.name, None)
     request.call.record.passed_over |= reasons
     if not best:
-        raise _none_able(reasons)
-    return [*whole, *reserves] or partial
+        raise _no_target_error(reasons)
+    return [*complete, *reserves] or partial
 
 
-def _check_plain_limits(request: Request, target: Target) -> None:
+def _check_known_limits(request: Request, target: Target) -> None:
     settings = target.settings
     try:
         if settings.abilities is not None:
@@ -116,9 +129,9 @@ def _check_plain_limits(request: Request, target: Target) -> None:
         if settings.window:
             room_for_output(request, settings.window)
     except Unsupported as error:
-        raise _none_able({target.name: error.message}) from None
+        raise _no_target_error({target.name: error.message}) from None
 
 
-def _none_able(reasons: Mapping[str, str]) -> Unsupported:
+def _no_target_error(reasons: Mapping[str, str]) -> Unsupported:
     each = "; ".join(f"{name}: {reason}" for name, reason in reasons.items())
     return Unsupported(f"no target can honour this request. {each}")

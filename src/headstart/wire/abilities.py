@@ -13,7 +13,7 @@ from headstart.wire.tools import offered_tools
 _IMAGES = ("image", "image_url", "input_image")
 _DOCUMENTS = ("document", "file", "input_file")
 _FORMATS = (("response_format",), ("text", "format"), ("output_config", "format"), ("output_format",))
-_MOST_CHARACTERS_A_TOKEN = 5  # ordinary prose stays under this with any tokenizer
+_MAX_CHARACTERS_PER_TOKEN = 5  # ordinary prose stays under this with any tokenizer
 
 
 def check_abilities(request: Request, abilities: frozenset[Ability]) -> None:
@@ -29,7 +29,7 @@ def room_for_output(request: Request, window: int) -> int:
     prompt, tokens = outline(request), rough_tokens(request)
     # Signatures are long, and are not tokens.
     certain = len(prompt.tools) + sum(turn.size - len(turn.other) for turn in prompt.turns)
-    if certain > window * _MOST_CHARACTERS_A_TOKEN:
+    if certain > window * _MAX_CHARACTERS_PER_TOKEN:
         # Claude Code compacts its history when it reads the first four words.
         raise Unsupported(f"prompt is too long: about {tokens} tokens, for a context window of {window}")
     return window - tokens

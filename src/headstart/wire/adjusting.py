@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 from headstart.config.providers import Ability
 from headstart.core.errors import Unsupported
 from headstart.core.types import JsonObject
-from headstart.wire.documents import objects
 from headstart.wire.draft import Draft
 from headstart.wire.effort import COMMON_LEVELS, nearest_level
 
@@ -31,7 +30,7 @@ def _reject(draft: Draft, name: str) -> None:
     if draft.body[name] and name in _ESSENTIAL:
         raise Unsupported(f"it does not take `{name}`")
     if draft.body[name] and name == "stop":
-        draft.missed.append(name)
+        draft.degraded.append(name)
     draft.drop(name)
 
 
@@ -42,12 +41,12 @@ def lower(draft: Draft, name: str, ceiling: float) -> None:
         draft.dropped.append(f"{name} above {ceiling}")
 
 
-def is_able(draft: Draft, ability: Ability) -> bool:
+def has_ability(draft: Draft, ability: Ability) -> bool:
     return draft.settings.abilities is None or ability in draft.settings.abilities
 
 
 def can_reason(draft: Draft) -> bool:
-    return draft.quirks.efforts != () and is_able(draft, "reasoning")
+    return draft.quirks.efforts != () and has_ability(draft, "reasoning")
 
 
 def fitted_effort(draft: Draft, effort: object, name: str) -> object:
@@ -66,10 +65,11 @@ def fitted_effort(draft: Draft, effort: object, name: str) -> object:
 
 def nested(draft: Draft, key: str) -> list[JsonObject]:
     """The objects in each message's list at `key`: a quick look at whether a history needs revising."""
+    messages = draft.body.get("messages")
     return [
         item
-        for message in objects(draft.body, "messages")
-        if type(items := message.get(key)) is list
+        for message in (messages if type(messages) is list else ())
+        if type(message) is dict and type(items := message.get(key)) is list
         for item in items
         if type(item) is dict
     ]

@@ -37,11 +37,11 @@ class AnswerReader:
     Nothing is read after a failure or a final batch. A frame over the limit raises `BrokenAnswer`.
     """
 
-    __slots__ = ("_api", "_ended", "_framer", "_read", "failure")
+    __slots__ = ("_api", "_done_follows", "_ended", "_framer", "_read", "failure")
 
     def __init__(self, api: Api, quirks: Quirks) -> None:
         self.failure: CallError | None = None
-        self._api = api
+        self._api, self._done_follows = api, quirks.done_after_end
         self._ended = False
         self._framer = sse.Framer()
         self._read = CODECS[api].reader(quirks).read_frame
@@ -54,6 +54,7 @@ class AnswerReader:
         """At the end of the body: the terminal event may lack its blank line. Any other rest was cut."""
         if self._ended or not self._framer.unfinished:
             return None
+        self._done_follows = False
         batch = self._batch([bytes(self._framer.unfinished)])
         if isinstance(self.failure, Refused):
             self.failure.frame += b"\n\n"  # or the client's SDK would not see it
@@ -71,26 +72,32 @@ class AnswerReader:
                 try:
                     self._read(data, batch)
                 except (ValueError, RecursionError):
-                    _read_odd(self._read, data, batch)
+                    _read_leniently(self._read, data, batch)
             except CallError as failure:
                 del batch.events[known:]
                 return self._failed(failure, batch, frames, position)
             if batch.final:
                 self._ended = True
+                batch.raw += self._done_to_come(frames[position:])
                 break
         return batch
 
     def _failed(self, failure: CallError, batch: Batch, frames: list[bytes], position: int) -> Batch | None:
         self.failure, self._ended = failure, True
         if isinstance(failure, Refused):
-            failure.frame = b"".join(frames[position:])
+            failure.frame = b"".join(frames[position:]) + self._done_to_come(frames[position:])
         batch.raw = b"".join(frames[:position])
         return batch if batch.raw else None
 
+    def _done_to_come(self, last_frames: list[bytes]) -> bytes:
+        """Nothing is awaited after the end, so a `[DONE]` that is known to follow is supplied at once."""
+        expected = self._done_follows and sse.DONE not in map(sse.data_of, last_frames)
+        return sse.DONE_FRAME if expected else b""
 
-def _read_odd(read: Callable[[bytes, Batch], None], data: bytes, batch: Batch) -> None:
+
+def _read_leniently(read: Callable[[bytes, Batch], None], data: bytes, batch: Batch) -> None:
     """Any JSON can be relayed, even where we cannot tell what it means. Anything else is garbage."""
-    strict = documents.mended(data)
+    strict = documents.as_strict_json(data)
     try:
         read(strict, batch)
     except (ValueError, RecursionError):
@@ -109,7 +116,7 @@ def read_whole(api: Api, quirks: Quirks, body: bytes) -> Batch:
     try:
         read(body, batch)
     except (ValueError, RecursionError):
-        _read_odd(read, body, batch)
+        _read_leniently(read, body, batch)
     return batch
 
 
@@ -170,7 +177,8 @@ class StreamWriter:
             if self._api != "responses" or b"response.failed" in error.frame:
                 return error.frame
             # The provider's own may be in a read that is not waited for.
-            return error.frame + interrupt.failed(document["error"], self._opening, error.frame)
+            frames, done, _ = error.frame.partition(sse.DONE_FRAME)
+            return frames + interrupt.failed(document["error"], self._opening, frames) + done
         if self._api == "responses":
             return interrupt.failure(document["error"], self._opening, self._latest)
         return sse.frame(document, "error" if self._api == "messages" else None)

@@ -96,7 +96,7 @@ class Conversation(Struct, kw_only=True):
     others: JsonObject = {}  # parameters outside this model; an encoder takes those that its target knows
     dropped: list[str] = []  # harmless things that only the client's own API can say
     hosted: list[str] = []  # that API's own tools, merely offered, and their steps in the history
-    missed: list[str] = []  # what else it alone can do, which is worth passing other targets over for
+    degraded: list[str] = []  # what else it alone can do: other targets are a last resort
     results_at: int = 0  # the place in `messages` just after the assistant's latest turn
 
     def add(self, role: Role, parts: Sequence[Part]) -> None:

@@ -150,10 +150,10 @@ def _function(origin: tools.Origin, tool: Node) -> Tool:
 
 
 def _custom_description(description: str, form: Node) -> str:
-    said = [description, f"Put the tool's whole input, as raw text, in `{tools.CUSTOM_PARAMETER}`."]
+    paragraphs = [description, f"Put the tool's whole input, as raw text, in `{tools.CUSTOM_PARAMETER}`."]
     if form.get("type", str) == "grammar":
         grammar = _details(form)
-        said.append(
+        paragraphs.append(
             f"It must follow this {grammar.need('syntax', str)} grammar:\n{grammar.need('definition', str)}"
         )
-    return "\n\n".join(filter(None, said))
+    return "\n\n".join(filter(None, paragraphs))

@@ -1,4 +1,4 @@
-"""Providers' JSON, read as leniently as the official SDKs read it."""
+"""Others' JSON, read as leniently as the official SDKs read it."""
 
 import json
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from headstart.core.types import JsonObject
 from headstart.wire import sse
 
 
-def mended(data: bytes) -> bytes:
+def as_strict_json(data: bytes) -> bytes:
     """Strict JSON from what only Python accepts: NaN, infinities, half characters and a byte order mark."""
     try:
         text = json.dumps(json.loads(data.decode("utf-8-sig", "replace")), ensure_ascii=False)
@@ -24,7 +24,7 @@ def load(data: bytes) -> Any:
     try:
         return msgspec.json.decode(data)
     except (ValueError, RecursionError):
-        return json.loads(mended(data))
+        return json.loads(as_strict_json(data))
 
 
 def of_stream(stream: bytes) -> Iterator[JsonObject]:
@@ -50,7 +50,8 @@ def field(document: Any, *path: str) -> Any:
 
 
 def count(document: Any, *path: str) -> int:
-    for key in path:  # `field` again, since every answer's usage comes this way
+    """The positive number at the path, or else 0."""
+    for key in path:  # `field`, inlined: every answer's usage comes this way
         document = document.get(key) if type(document) is dict else None
     return int(document) if type(document) in (int, float) and 0 < document < 2**53 else 0
 

@@ -17,18 +17,14 @@ class Draft(Struct):
     settings: ModelConfig
     translated_from: Api | None = None
     dropped: list[str] = []
-    hosted: list[str] = []  # the part of `dropped` that is worth trying another target first for
-    missed: list[str] = []  # the part that is worth passing this one over for
+    hosted: list[str] = []  # dropped hosted tools: a target that has them goes first
+    degraded: list[str] = []  # losses that change the answer: this target is a last resort
 
     def drop(self, *names: str) -> None:
         self.dropped += [name for name in names if self.body.pop(name, None) is not None]
 
-    def miss(self, name: str) -> None:
-        self.dropped.append(name)
-        self.missed.append(name)
-
-    def offer(self, **values: Any) -> None:
-        """Set those that have a value."""
+    def set(self, **values: Any) -> None:
+        """Leaves out the values that are None."""
         self.body.update(present(**values))
 
     def set_within(self, name: str, key: str, value: Any) -> None:

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 
 from headstart.core.request import Request
 
-_MOST_LISTED, _LONGEST_LISTED = 50, 100
+FOREIGN_REASONING = "reasoning of another provider"
+
+_MAX_NAMES, _MAX_NAME_LENGTH = 50, 100
 
 
 def listed(names: Iterable[str]) -> list[str]:
-    return [*dict.fromkeys(name[:_LONGEST_LISTED] for name in names)][:_MOST_LISTED]
+    return [*dict.fromkeys(name[:_MAX_NAME_LENGTH] for name in names)][:_MAX_NAMES]
 
 
 def list_dropped(request: Request, name: str) -> None:

@@ -6,11 +6,11 @@ from typing import get_args
 from headstart.wire.quirks import Effort
 
 COMMON_LEVELS: tuple[Effort, ...] = ("low", "medium", "high")
-LEAST_BUDGET = 1024
+MIN_BUDGET = 1024
 
 _LEVELS: tuple[str, ...] = get_args(Effort)
 _BUDGETS = {
-    "minimal": LEAST_BUDGET,
+    "minimal": MIN_BUDGET,
     "low": 2048,
     "medium": 8192,
     "high": 16_384,

@@ -8,9 +8,7 @@ from headstart.wire.conversation import Content, Conversation, Document, Format,
 from headstart.wire.draft import Draft, present
 from headstart.wire.schemas import is_strict
 
-FOREIGN_REASONING = "reasoning of another provider"
-
-_LONGEST_USER = 64
+_MAX_USER_LENGTH = 64
 
 
 def carry_others(conversation: Conversation, draft: Draft, *known: str) -> None:
@@ -29,7 +27,7 @@ def native_reasoning(thought: Thought, api: Api) -> JsonObject | None:
 
 def user_id(conversation: Conversation) -> str | None:
     user = conversation.user
-    return hashlib.sha256(user.encode()).hexdigest() if user and len(user) > _LONGEST_USER else user
+    return hashlib.sha256(user.encode()).hexdigest() if user and len(user) > _MAX_USER_LENGTH else user
 
 
 def only_text(parts: list[Part], role: str) -> list[Text]:

@@ -94,8 +94,8 @@ def _details(document: Any) -> Any:
 
 def _message(document: Any) -> str:
     details = _details(document)
-    said = field(details, "message") or field(details, "detail") or field(details, "error") or ""
-    return said if isinstance(said, str) else msgspec.json.encode(said).decode()
+    message = field(details, "message") or field(details, "detail") or field(details, "error") or ""
+    return message if isinstance(message, str) else msgspec.json.encode(message).decode()
 
 
 def _status(details: JsonObject) -> int:

@@ -13,6 +13,7 @@ BLOCK_BYTES = 1024
 HASH_BYTES = 8
 MAX_BLOCKS = 2048
 BYTES_PER_TOKEN = 4  # a rough figure, for use until a provider reports the true count
+_TOKENS_PER_TURN = 4  # a chat template's marks around each message, the answer's included
 
 # Fields that name the session or the delivery, and cannot change the answer.
 INCIDENTAL_FIELDS = frozenset(
@@ -27,17 +28,14 @@ class Fingerprint(Struct, gc=False):
     prompt_hash: str
     request_hash: str
 
-    @property
-    def blocks(self) -> list[bytes]:
-        return split_hashes(self.prefix_hashes)
-
 
 def split_hashes(hashes: bytes) -> list[bytes]:
     return [hashes[at : at + HASH_BYTES] for at in range(0, len(hashes), HASH_BYTES)]
 
 
 def rough_tokens(request: Request) -> int:
-    return outline(request).sizes.total // BYTES_PER_TOKEN + 1
+    prompt = outline(request)
+    return prompt.sizes.total // BYTES_PER_TOKEN + _TOKENS_PER_TURN * (len(prompt.turns) + 1)
 
 
 @per_request
@@ -46,7 +44,7 @@ def prompt_bytes(request: Request) -> bytes:
     prompt = outline(request)
     pieces = [prompt.tools]
     for turn in prompt.turns:
-        pieces += (f"\0{turn.role}\0", turn.text, turn.other)
+        pieces += ("\0", turn.role, "\0", turn.text, turn.other)
         if turn.media:
             pieces.append(f"{hash64(msgspec.json.encode(turn.media)):016x}")
     return "".join(pieces).encode()
@@ -61,15 +59,12 @@ def fingerprint(request: Request, salt: bytes) -> Fingerprint:
 
 def _fingerprint(request: Request, salt: bytes) -> Fingerprint:
     # Not a cryptographic hash: these steer routing and advice, and never decide what a caller is served.
-    text = memoryview(prompt_bytes(request))
-    hashed_in_blocks = min(len(text) // BLOCK_BYTES, MAX_BLOCKS) * BLOCK_BYTES
+    text = prompt_bytes(request)
+    count = min(len(text) // BLOCK_BYTES, MAX_BLOCKS)
+    blocks = struct.unpack_from(f"{BLOCK_BYTES}s" * count, text)
     chain = hash64(salt)
-    hashes = [
-        chain := hash64(text[at : at + BLOCK_BYTES], chain) for at in range(0, hashed_in_blocks, BLOCK_BYTES)
-    ]
-    prompt_hash = hash64(text[hashed_in_blocks:], chain)
+    hashes = [chain := hash64(block, chain) for block in blocks]
+    prompt_hash = hash64(text[count * BLOCK_BYTES :], chain)
     options = {key: value for key, value in request.body.items() if key not in _NOT_OPTIONS}
     request_hash = hash64(msgspec.json.encode(options, order="sorted"), prompt_hash)
-    return Fingerprint(
-        struct.pack(f"<{len(hashes)}Q", *hashes), f"{prompt_hash:016x}", f"{request_hash:016x}"
-    )
+    return Fingerprint(struct.pack(f"<{count}Q", *hashes), f"{prompt_hash:016x}", f"{request_hash:016x}")

@@ -6,7 +6,7 @@ import re
 from headstart.wire.tools import CUSTOM_PARAMETER, custom_input
 
 _OPENING = re.compile(rf'\s*\{{\s*"{CUSTOM_PARAMETER}"\s*:\s*"')
-_LONGEST_OPENING = 64
+_MAX_OPENING_FRAGMENTS = 64
 _HIGH_SURROGATE = r"\\u[dD][89abAB][0-9a-fA-F]{2}"
 # Inside a JSON string: its end, an escape that the fragment's end may have cut, or a whole escape.
 _SPECIAL = re.compile(
@@ -28,7 +28,7 @@ class Unwrapper:
     def feed(self, fragment: str) -> str:
         if self._before is not None:
             self._before.append(fragment)
-            head = "".join(self._before) if len(self._before) <= _LONGEST_OPENING else ""
+            head = "".join(self._before) if len(self._before) <= _MAX_OPENING_FRAGMENTS else ""
             if not (opening := _OPENING.match(head)):
                 return ""
             self._before, fragment = None, head[opening.end() :]

@@ -5,7 +5,7 @@ from headstart.core.types import Api, Header
 
 ANTHROPIC_VERSION: Header = ("anthropic-version", "2023-06-01")
 
-_KEPT_BACK = frozenset(
+_WITHHELD = frozenset(
     {
         # The client's credentials, and what is tied to them
         *("authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie"),
@@ -17,7 +17,7 @@ _KEPT_BACK = frozenset(
         *("origin", "referer", "forwarded", "via", "x-real-ip"),
     }
 )
-_PREFIXES_KEPT_BACK = ("x-headstart-", "content-", "proxy-", "x-forwarded-", "sec-", "cf-")
+_WITHHELD_PREFIXES = ("x-headstart-", "content-", "proxy-", "x-forwarded-", "sec-", "cf-")
 
 
 def upstream_headers(request: Request, api: Api) -> list[Header]:
@@ -28,8 +28,8 @@ def upstream_headers(request: Request, api: Api) -> list[Header]:
     headers = [
         (name, value)
         for written, value in request.headers.items()
-        if (name := written.lower()) not in _KEPT_BACK
-        and not name.startswith(_PREFIXES_KEPT_BACK)
+        if (name := written.lower()) not in _WITHHELD
+        and not name.startswith(_WITHHELD_PREFIXES)
         and name not in this_hop
     ]
     if api == "messages" and ANTHROPIC_VERSION[0] not in request.headers:

@@ -37,9 +37,9 @@ class CallOrder:
                 yield event
                 if self._waiting and "}" in event.text and self._is_finished():
                     queue.extendleft(reversed(self._release()))
-            elif not isinstance(event, _CONTENT):
+            elif not isinstance(event, _CONTENT):  # usage and the like have no place in the order
                 yield event
-            elif isinstance(event, ToolArguments) and event.index in self._opened:
+            elif isinstance(event, ToolArguments) and event.index in self._opened:  # of a closed call
                 if event.text.strip():
                     raise BrokenAnswer("The provider sent more arguments for a tool call that was complete.")
             elif self._waiting or not self._is_finished():

@@ -13,11 +13,12 @@ Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 JsonPath: TypeAlias = tuple[str | int, ...]
 
 # Claude Code opens its system prompt with a line that differs between conversations and is not prompt.
-_ATTRIBUTION = "x-anthropic-billing-header"
+ATTRIBUTION = "x-anthropic-billing-header"
 _TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
 _MEDIA_PARTS = frozenset(
     {"image", "image_url", "input_image", "document", "file", "input_file", "input_audio"}
 )
+SYSTEM_ROLES = ("system", "developer")
 CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 _VOLATILE = frozenset({*CACHE_MARKS, "id", "status"})
 
@@ -31,21 +32,11 @@ class Turn(Struct):
     role: Role
     index: int | None  # in the body's list of messages; None for what stands outside it
     passages: list[Passage]
+    text: str = ""  # the passages, joined
+    size: int = 0  # the characters of the passages and of `other`
     other: str = ""  # tool calls, reasoning and the like, as JSON
     media: list[JsonObject] = []  # images, documents and audio
     calls_tools: bool = False
-
-    @property
-    def text(self) -> str:
-        passages = self.passages
-        return passages[0].text if len(passages) == 1 else "\n".join([each.text for each in passages])
-
-    @property
-    def size(self) -> int:
-        size = len(self.other)
-        for passage in self.passages:
-            size += len(passage.text)
-        return size
 
 
 class Outline(Struct):
@@ -84,81 +75,86 @@ def messages_key(api: Api) -> str:
 @per_request
 def outline(request: Request) -> Outline:
     body, key = request.body, messages_key(request.api)
-    tools = body.get("tools")
-    found = Outline(_json(tools) if tools else "", [])
+    tools = [_json(body["tools"])] if body.get("tools") else []
     system_key = "instructions" if request.api == "responses" else "system"
-    if system := body.get(system_key):
-        found.turns.append(_read(Turn("system", None, []), system, (system_key,)))
+    turns = [_turn("system", None, body[system_key], (system_key,))] if body.get(system_key) else []
     messages = body.get(key)
     if isinstance(messages, str):
-        found.turns.append(Turn("user", None, [Passage((key,), messages)]))
-    elif isinstance(messages, list):
-        for index, message in enumerate(messages):
-            if not isinstance(message, dict):
-                continue
-            if message.get("type") == "additional_tools":
-                found.tools += _json(message.get("tools"))
-            else:
-                found.turns.append(_turn(message, key, index))
-    return found
+        turns.append(_turn("user", None, messages, (key,)))
+    for index, message in enumerate(messages if isinstance(messages, list) else ()):
+        if type(message) is not dict:
+            continue
+        role, text = message.get("role"), message.get("content")
+        if len(message) == 2 and type(text) is str and role in ("user", "assistant"):  # nearly all of them
+            turns.append(Turn(role, index, [Passage((key, index, "content"), text)], text, len(text)))
+        elif message.get("type") == "additional_tools":
+            tools.append(_json(message.get("tools")))
+        else:
+            turns.append(_message_turn(message, key, index))
+    return Outline("".join(tools), turns)
 
 
-def _turn(message: JsonObject, key: str, index: int) -> Turn:
-    role, content = message.get("role"), message.get("content")
-    if len(message) == 2 and type(content) is str and role in ("user", "assistant"):  # nearly all of them
-        return Turn(role, index, [Passage((key, index, "content"), content)])
-    if role is None:  # an item of the Responses API that is not a message
-        kind = str(message.get("type"))
-        if kind.endswith("_output"):
-            return _read(Turn("tool", index, []), message.get("output"), (key, index, "output"))
-        return Turn("assistant", index, [], _json(message), calls_tools=kind.endswith("_call"))
-    turn = Turn(_role(role), index, [])
-    if calls := message.get("tool_calls"):
-        turn.other, turn.calls_tools = _json(calls), True
-    return _read(turn, content, (key, index, "content"))
+def _message_turn(message: JsonObject, key: str, index: int) -> Turn:
+    if (role := message.get("role")) is not None:
+        path = (key, index, "content")
+        return _turn(_role(role), index, message.get("content"), path, message.get("tool_calls"))
+    kind = str(message.get("type"))  # an item of the Responses API that is not a message
+    if kind.endswith("_output"):
+        return _turn("tool", index, message.get("output"), (key, index, "output"))
+    item = _json(message)
+    return Turn("assistant", index, [], size=len(item), other=item, calls_tools=kind.endswith("_call"))
 
 
 def _role(written: object) -> Role:
     if written == "user":
         return "user"
-    if written in ("system", "developer"):
+    if written in SYSTEM_ROLES:
         return "system"
     return "tool" if written in ("tool", "function") else "assistant"
 
 
-def _read(turn: Turn, content: Any, path: JsonPath) -> Turn:
-    if isinstance(content, str):
-        turn.passages.append(Passage(path, content))
-    elif isinstance(content, list):
-        for index, part in enumerate(content):
-            if isinstance(part, dict):
-                _read_part(turn, part, (*path, index))
+def _turn(role: Role, index: int | None, content: Any, path: JsonPath, calls: Any = None) -> Turn:
+    other = _json(calls) if calls else ""
+    passages, text = ([Passage(path, content)], content) if isinstance(content, str) else ([], "")
+    turn = Turn(role, index, passages, text, len(text) + len(other), other, [], bool(calls))
+    if isinstance(content, list):
+        others = [other]  # joined once: adding to a string for each part would take quadratic time
+        _read_parts(content, path, turn, others)
+        texts = [passage.text for passage in passages]
+        turn.text, turn.other = "\n".join(texts), "".join(others)
+        turn.size = sum(map(len, texts), len(turn.other))
     return turn
 
 
-def _read_part(turn: Turn, part: JsonObject, path: JsonPath) -> None:
-    kind, text = str(part.get("type")), part.get("text")
-    if kind in _TEXT_PARTS and isinstance(text, str):
-        if not text.startswith(_ATTRIBUTION):
-            turn.passages.append(Passage((*path, "text"), text))
-    elif kind == "tool_result":
-        turn.role = "tool"
-        _read(turn, part.get("content"), (*path, "content"))
-    elif kind in _MEDIA_PARTS:
-        turn.media.append(_steady(part))
-    else:
-        turn.other += _json(part)
-        turn.calls_tools |= kind == "tool_use"
+def _read_parts(parts: list[Any], path: JsonPath, turn: Turn, others: list[str]) -> None:
+    for index, part in enumerate(parts):
+        if not isinstance(part, dict):
+            continue
+        kind, text = str(part.get("type")), part.get("text")
+        if kind in _TEXT_PARTS and isinstance(text, str):
+            if not text.startswith(ATTRIBUTION):
+                turn.passages.append(Passage((*path, index, "text"), text))
+        elif kind == "tool_result":
+            turn.role, result = "tool", part.get("content")
+            if isinstance(result, str):
+                turn.passages.append(Passage((*path, index, "content"), result))
+            elif isinstance(result, list):
+                _read_parts(result, (*path, index, "content"), turn, others)
+        elif kind in _MEDIA_PARTS:
+            turn.media.append(_without_volatile(part))
+        else:
+            others.append(_json(part))
+            turn.calls_tools |= kind == "tool_use"
 
 
-def _steady(value: Any) -> Any:
+def _without_volatile(value: Any) -> Any:
     """Leave out what clients change between turns without changing the prompt."""
     if isinstance(value, list):
-        return [_steady(item) if isinstance(item, dict) else item for item in value]
+        return [_without_volatile(item) if isinstance(item, dict) else item for item in value]
     if isinstance(value, dict) and not _VOLATILE.isdisjoint(value):
         return {key: item for key, item in value.items() if key not in _VOLATILE}
     return value
 
 
 def _json(value: Any) -> str:
-    return msgspec.json.encode(_steady(value)).decode()
+    return msgspec.json.encode(_without_volatile(value)).decode()

@@ -3,7 +3,16 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from headstart.core.events import Aside, Batch, Citation, Reasoning, Refusal, Text, ToolArguments, ToolCall
+from headstart.core.events import (
+    Batch,
+    Citation,
+    Omittable,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolArguments,
+    ToolCall,
+)
 from headstart.wire.documents import count, string
 from headstart.wire.quirks import Quirks
 
@@ -57,4 +66,4 @@ class Reader(ABC):
             start, end = offset + count(source, "start_index"), offset + count(source, "end_index")
             batch.events.append(Citation(url, string(source, "title"), start, end))
         else:
-            batch.events.append(Aside("citations"))
+            batch.events.append(Omittable("citations"))

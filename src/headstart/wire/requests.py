@@ -4,6 +4,9 @@ another API:   decode -> conversation -> encode -> adjust
 the same API:                                      adjust; whatever that leaves alone keeps its bytes
 """
 
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
 import msgspec
 from msgspec import Struct
 
@@ -26,27 +29,27 @@ from headstart.wire.responses import adjust as responses_adjust
 from headstart.wire.responses import decode as responses_decode
 from headstart.wire.responses import encode as responses_encode
 
-_DECODE = {
-    "chat": chat_decode.decode,
-    "responses": responses_decode.decode,
-    "messages": messages_decode.decode,
+
+class _Codec(NamedTuple):
+    decode: Callable[[Request], Conversation]
+    encode: Callable[[Conversation, Draft], None]
+    adjust: Callable[[Draft, int | None], None]  # takes the highest output limit to allow
+    drop_foreign: Callable[[Draft], None]
+
+
+_CODECS: Mapping[Api, _Codec] = {
+    "chat": _Codec(chat_decode.decode, chat_encode.encode, chat_adjust.adjust, chat_adjust.drop_foreign),
+    "responses": _Codec(
+        responses_decode.decode,
+        responses_encode.encode,
+        responses_adjust.adjust,
+        responses_adjust.drop_foreign,
+    ),
+    "messages": _Codec(
+        messages_decode.decode, messages_encode.encode, messages_adjust.adjust, messages_adjust.drop_foreign
+    ),
 }
-_ENCODE = {
-    "chat": chat_encode.encode,
-    "responses": responses_encode.encode,
-    "messages": messages_encode.encode,
-}
-_ADJUST = {
-    "chat": chat_adjust.adjust,
-    "responses": responses_adjust.adjust,
-    "messages": messages_adjust.adjust,
-}
-_DROP_FOREIGN = {
-    "chat": chat_adjust.drop_foreign,
-    "responses": responses_adjust.drop_foreign,
-    "messages": messages_adjust.drop_foreign,
-}
-_LEAST_ROOM = 1024  # for output; the prompt's size is too rough a figure to lower a limit below this
+_MIN_ROOM = 1024  # for output; the prompt's size is too rough a figure to lower a limit below this
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -69,7 +72,7 @@ def encode(
     """`verbatim`: the client named this very target, so in its own API the provider alone is the judge."""
     if verbatim and target_api == request.api:
         draft = Draft(dict(request.body), quirks, settings)
-        _DROP_FOREIGN[target_api](draft)  # what the gateway itself put in an earlier answer
+        _CODECS[target_api].drop_foreign(draft)  # what the gateway itself put in an earlier answer
     else:
         draft = fit(request, target_api, quirks, settings)
     body = {"model": model, **draft.body} if draft.translated_from else _with_own_bytes(request, draft.body)
@@ -95,7 +98,7 @@ def fit(request: Request, api: Api, quirks: Quirks, settings: ModelConfig) -> Dr
 
 @per_request
 def conversation_of(request: Request) -> Conversation:
-    return _DECODE[request.api](request)
+    return _CODECS[request.api].decode(request)
 
 
 def _fit(request: Request, api: Api, quirks: Quirks, settings: ModelConfig) -> Draft:
@@ -105,17 +108,17 @@ def _fit(request: Request, api: Api, quirks: Quirks, settings: ModelConfig) -> D
         draft = Draft(dict(request.body), quirks, settings)
     else:
         conversation = conversation_of(request)
-        hosted, missed = list(conversation.hosted), list(conversation.missed)
-        dropped = [*conversation.dropped, *hosted, *missed]
-        draft = Draft({}, quirks, settings, request.api, dropped, hosted, missed)
-        _ENCODE[api](conversation, draft)
+        hosted, degraded = list(conversation.hosted), list(conversation.degraded)
+        dropped = [*conversation.dropped, *hosted, *degraded]
+        draft = Draft({}, quirks, settings, request.api, dropped, hosted, degraded)
+        _CODECS[api].encode(conversation, draft)
     ceiling = settings.max_output
     if settings.window:
         room = abilities.room_for_output(request, settings.window)
-        ceiling = ceiling or max(room, min(_LEAST_ROOM, settings.window))
+        ceiling = ceiling or max(room, min(_MIN_ROOM, settings.window))
         if room < 0:
-            draft.missed.append("a context window that the prompt is sure to fit")
-    _ADJUST[api](draft, ceiling)
+            draft.degraded.append("a context window that the prompt is sure to fit")
+    _CODECS[api].adjust(draft, ceiling)
     adjusting.fit_parameters(draft)
     return draft
 

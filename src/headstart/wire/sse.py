@@ -9,6 +9,7 @@ from headstart.core.errors import BrokenAnswer
 
 MAX_FRAME_BYTES = 16 * 2**20
 DONE = b"[DONE]"
+DONE_FRAME = b"data: [DONE]\n\n"
 GAP = msgspec.Raw(b"\0")  # stands for a value to come; JSON never has this byte
 
 # A line's end and then an empty line. "\n\r" at the very end waits for the "\n" that belongs to it.

@@ -10,15 +10,17 @@ from headstart.core.types import Api, JsonObject
 from headstart.wire.chat.fragments import is_signed
 from headstart.wire.documents import field, objects, string
 from headstart.wire.ids import is_ours
-from headstart.wire.outline import messages_key
+from headstart.wire.outline import SYSTEM_ROLES, messages_key
 from headstart.wire.signatures import unwrap
+
+THINKING_BLOCKS = ("thinking", "redacted_thinking")
 
 
 class Tie(Struct, frozen=True, gc=False):
     feature: str
     api: Api  # the only one that can continue it
     key: str
-    mend: str  # what the client can do instead
+    remedy: str  # what the client can do instead
     stored: bool = False  # it is state held by one provider, so two must not be tried
     binding: bool = True  # if not, another vendor can go on without it
 
@@ -36,13 +38,15 @@ def tie_of(request: Request) -> Tie | None:
     return _reasoning_tie(request.api, loop) if loop else None
 
 
-def signature_key(signature: Signature) -> str:
+def signature_keys(signature: Signature) -> list[str]:
+    """What it can be known by when it comes back, best first."""
     native = signature.native
-    documents = [native, field(native, "extra_content", "google"), *objects(native, "reasoning_details")]
-    sealed = (
-        string(document, key) for document in documents for key in ("signature", "data", "thought_signature")
-    )
-    return next(filter(None, sealed), "")
+    if signature.origin == "responses":  # one item may be encrypted anew each time, but clients may omit ids
+        keys = [string(native, "id"), string(native, "encrypted_content")]
+    else:
+        documents = [native, field(native, "extra_content", "google"), *objects(native, "reasoning_details")]
+        keys = [string(each, key) for each in documents for key in ("signature", "data", "thought_signature")]
+    return [key for key in keys if key]
 
 
 def open_loop(api: Api, body: JsonObject) -> list[JsonObject]:
@@ -52,9 +56,9 @@ def open_loop(api: Api, body: JsonObject) -> list[JsonObject]:
     answering = False
     for message in reversed(messages) if isinstance(messages, list) else ():
         role = field(message, "role")
-        if role in ("system", "developer") or not isinstance(message, dict):
+        if role in SYSTEM_ROLES or not isinstance(message, dict):
             continue
-        if _is_result(message):
+        if is_tool_result(message):
             answering = True
         elif role == "user" or not answering:
             break
@@ -63,7 +67,7 @@ def open_loop(api: Api, body: JsonObject) -> list[JsonObject]:
     return turns
 
 
-def _is_result(message: JsonObject) -> bool:
+def is_tool_result(message: JsonObject) -> bool:
     if message.get("role") == "user":
         return any(block.get("type") == "tool_result" for block in objects(message, "content"))
     return message.get("role") == "tool" or string(message, "type").endswith("_call_output")
@@ -71,11 +75,11 @@ def _is_result(message: JsonObject) -> bool:
 
 def _reasoning_tie(api: Api, loop: list[JsonObject]) -> Tie | None:
     feature = "signed reasoning inside a tool loop"
-    # Responses may encrypt one item differently each time it sends it, so there the call's id is the key.
     for turn in loop:
-        for signature in _signatures(api, turn):
-            key = _latest_call(loop) if signature.origin == "responses" else signature_key(signature)
-            return Tie(feature, signature.origin, key, _RESTART)
+        for signature in signatures_in(api, turn):
+            # A Responses answer may have no reasoning in it, so there each call's id is remembered.
+            keys = [_latest_call(loop)] if signature.origin == "responses" else signature_keys(signature)
+            return Tie(feature, signature.origin, keys[0] if keys else "", _RESTART)
     if any(turn.get("type") == "reasoning" and not is_ours(turn.get("id")) for turn in loop):
         return Tie("stored reasoning inside a tool loop", api, _latest_call(loop), _RESTART, binding=False)
     return None
@@ -89,15 +93,15 @@ def _latest_call(loop: list[JsonObject]) -> str:
     return ""
 
 
-def _signatures(api: Api, turn: JsonObject) -> Iterator[Signature]:
+def signatures_in(api: Api, turn: JsonObject) -> Iterator[Signature]:
     if api == "messages":
         for block in objects(turn, "content"):
-            sealed = block.get("signature") or block.get("data")
-            if sealed and block.get("type") in ("thinking", "redacted_thinking"):
-                yield unwrap(sealed) or Signature(api, block)
+            opaque = block.get("signature") or block.get("data")
+            if opaque and block.get("type") in THINKING_BLOCKS:
+                yield unwrap(opaque) or Signature(api, block)
     elif api == "responses":
-        if turn.get("type") == "reasoning" and (sealed := turn.get("encrypted_content")):
-            yield unwrap(sealed) or Signature(api, turn)
+        if turn.get("type") == "reasoning" and (opaque := turn.get("encrypted_content")):
+            yield unwrap(opaque) or Signature(api, turn)
     else:
         for detail in filter(is_signed, objects(turn, "reasoning_details")):
             yield unwrap(detail.get("data")) or Signature(api, {"reasoning_details": [detail]})

@@ -20,8 +20,8 @@ def are_acceptable(ids: list[Any], rule: ToolIds) -> bool:
     return all(type(call) is str and allowed(call) for call in ids) and len(set(ids)) == len(ids)
 
 
-class IdMender:
-    """Give it a history's ids in order. A longer history gives the same ids for its start, so caches hold."""
+class IdRewriter:
+    """Takes a history's ids in order. Earlier ids never change as it grows, so prefix caches hold."""
 
     def __init__(self, rule: ToolIds) -> None:
         self._allowed = _ALLOWED[rule].fullmatch
@@ -30,12 +30,12 @@ class IdMender:
 
     def call(self, written: object) -> str:
         """Some providers number their calls afresh in every turn, and others refuse an id twice."""
-        original = mended = str(written or "")
-        while not self._allowed(mended) or mended in self._used:
-            mended = hashlib.sha256(f"{len(self._used)} {mended}".encode()).hexdigest()[:9]
-        self._used.add(mended)
-        self._awaited[original].append(mended)
-        return mended
+        original = rewritten = str(written or "")
+        while not self._allowed(rewritten) or rewritten in self._used:
+            rewritten = hashlib.sha256(f"{len(self._used)} {rewritten}".encode()).hexdigest()[:9]
+        self._used.add(rewritten)
+        self._awaited[original].append(rewritten)
+        return rewritten
 
     def result(self, written: object) -> object:
         """A result that answers no call keeps its id, and is the provider's to judge."""

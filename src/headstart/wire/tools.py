@@ -18,10 +18,10 @@ from headstart.wire.documents import objects, string
 CUSTOM_PARAMETER = "input"
 
 _DEFAULT_NAMESPACE = "functions"
-_LONGEST_NAME = 64
-_CLIENTS_OWN = (None, "function", "custom", "namespace")
+_MAX_NAME_LENGTH = 64
+_CLIENT_DEFINED = (None, "function", "custom", "namespace")
 _ITEMS_WITH_TOOLS = ("additional_tools", "tool_search_output")
-_BUILT_IN_FOR_CLIENTS = (
+_BUILT_IN_CLIENT_TOOLS = (
     "computer",
     "browser",
     "bash_",
@@ -31,7 +31,7 @@ _BUILT_IN_FOR_CLIENTS = (
     "shell",
     "apply_patch",
 )
-_ONLY_READ = ("web_search", "file_search", "tool_search", "x_search", "openrouter:web_search")
+_READ_ONLY = ("web_search", "file_search", "tool_search", "x_search", "openrouter:web_search")
 _NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -47,10 +47,10 @@ def function_name(name: str, namespace: str | None = None) -> str:
     """A name that every provider takes; the tool's own wherever that will do."""
     if namespace and namespace != _DEFAULT_NAMESPACE:
         name = f"{namespace.rstrip('_')}__{name}"
-    if len(name) <= _LONGEST_NAME and not _NOT_IN_NAMES.search(name):
+    if len(name) <= _MAX_NAME_LENGTH and not _NOT_IN_NAMES.search(name):
         return name
-    digest = hashlib.sha256(name.encode()).hexdigest()[:8]
-    return f"{_NOT_IN_NAMES.sub('_', name)[: _LONGEST_NAME - 9]}_{digest}"
+    suffix = "_" + hashlib.sha256(name.encode()).hexdigest()[:8]
+    return _NOT_IN_NAMES.sub("_", name)[: _MAX_NAME_LENGTH - len(suffix)] + suffix
 
 
 @per_request
@@ -67,16 +67,15 @@ def offered_tools(request: Request) -> Iterator[tuple[Origin | None, JsonObject]
     for tool in _definitions(request):
         if tool.get("type") == "namespace":
             for member in objects(tool, "tools"):
-                yield _identified(request, member, str(tool.get("name")))
+                yield _with_origin(request, member, str(tool.get("name")))
         else:
-            yield _identified(request, tool, None)
+            yield _with_origin(request, tool, None)
 
 
 def runs_on_client(tool: JsonObject) -> bool:
     """Of a tool without an origin: whether it is one whose definition only its vendor's models know."""
-    return str(tool.get("type")).startswith(_BUILT_IN_FOR_CLIENTS) and "container" not in string(
-        tool, "environment", "type"
-    )
+    in_container = "container" in string(tool, "environment", "type")
+    return str(tool.get("type")).startswith(_BUILT_IN_CLIENT_TOOLS) and not in_container
 
 
 def may_have_side_effects(request: Request) -> bool:
@@ -84,8 +83,8 @@ def may_have_side_effects(request: Request) -> bool:
     body = request.body
     if body.get("mcp_servers") or body.get("conversation") or body.get("background") or body.get("prompt"):
         return True
-    hosted = [tool for tool in _definitions(request) if tool.get("type") not in _CLIENTS_OWN]
-    return not all(runs_on_client(tool) or str(tool["type"]).startswith(_ONLY_READ) for tool in hosted)
+    hosted = [tool for tool in _definitions(request) if tool.get("type") not in _CLIENT_DEFINED]
+    return not all(runs_on_client(tool) or str(tool["type"]).startswith(_READ_ONLY) for tool in hosted)
 
 
 def custom_schema() -> JsonObject:
@@ -123,7 +122,7 @@ def _definitions(request: Request) -> list[JsonObject]:
     return tools
 
 
-def _identified(
+def _with_origin(
     request: Request, tool: JsonObject, namespace: str | None
 ) -> tuple[Origin | None, JsonObject]:
     kind = tool.get("type") or "function"

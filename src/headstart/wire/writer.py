@@ -6,11 +6,11 @@ from typing import Literal, TypeAlias, assert_never
 
 from headstart.core.errors import Unsupported
 from headstart.core.events import (
-    Aside,
     Batch,
     Citation,
     Event,
     NativeOnly,
+    Omittable,
     Reasoning,
     Refusal,
     Signature,
@@ -94,20 +94,20 @@ class Writer(ABC):
     def _event(self, event: Event) -> bytes:
         match event:
             case Text():
-                return self._say("text", event.text)
+                return self._write_in("text", event.text)
             case Reasoning():
-                return self._say("reasoning", event.text)
+                return self._write_in("reasoning", event.text)
             case ToolArguments():
                 return self._add(self._unwrapper.feed(event.text) if self._unwrapper else event.text)
             case Refusal():
-                return self._say("refusal", event.text)
+                return self._write_in("refusal", event.text)
             case ToolCall():
                 return self._call(event)
             case Signature():
                 if self.block == "reasoning" or self.wants_bare_signatures():
-                    return self._say("reasoning", "") + self.sign(event) + self._close()
+                    return self._write_in("reasoning", "") + self.sign(event) + self._close()
             case Citation():
-                return self._say("text", "") + self.cite(event)
+                return self._write_in("text", "") + self.cite(event)
             case Start():
                 self.model = event.model or self.model
                 return self._begin()
@@ -119,7 +119,7 @@ class Writer(ABC):
                 self.stop = event
             case NativeOnly():
                 raise self.cannot_express(event.feature)
-            case Aside():
+            case Omittable():
                 list_dropped(self.request, f"answer.{event.feature}")
             case EngineTimings():
                 pass
@@ -137,7 +137,7 @@ class Writer(ABC):
         begun, self._begun = self._begun, True
         return b"" if begun else self.begin()
 
-    def _say(self, block: Block, text: str) -> bytes:
+    def _write_in(self, block: Block, text: str) -> bytes:
         if self.block == block:
             return self._add(text)
         frames = self._begin() + self._close()

@@ -5,17 +5,17 @@ from headstart.core.types import JsonObject
 from headstart.wire import adjusting
 from headstart.wire.documents import objects, string
 from headstart.wire.draft import Draft
-from headstart.wire.encoding import FOREIGN_REASONING
+from headstart.wire.dropped import FOREIGN_REASONING
+from headstart.wire.outline import SYSTEM_ROLES
 from headstart.wire.output_limit import LIMIT_FIELDS
 from headstart.wire.signatures import unwrap
-from headstart.wire.tool_ids import IdMender, are_acceptable
+from headstart.wire.tool_ids import IdRewriter, are_acceptable
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _MESSAGE_FIELDS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id", "prefix"})
 _CALL_FIELDS = frozenset({"id", "type", "function"})
-_SYSTEM_ROLES = ("system", "developer")
 # What Google asks for on a call that another model made.
-_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_PLACEHOLDER_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 def adjust(draft: Draft, ceiling: int | None) -> None:
@@ -62,7 +62,7 @@ def _fit_choice_and_effort(draft: Draft) -> None:
         body["thinking"] = {"type": "disabled"}
     elif effort is not None:
         del body["reasoning_effort"]
-        draft.offer(reasoning_effort=adjusting.fitted_effort(draft, effort, "reasoning_effort"))
+        draft.set(reasoning_effort=adjusting.fitted_effort(draft, effort, "reasoning_effort"))
 
 
 def _fit_messages(draft: Draft) -> None:
@@ -74,7 +74,7 @@ def _fit_messages(draft: Draft) -> None:
     if quirks.strict_messages or quirks.reasoning_field or quirks.signs_tool_calls:
         adjusting.revise(draft, "messages", lambda message: _in_dialect(message, draft))
     if quirks.tool_ids != "any":
-        _mend_ids(draft)
+        _rewrite_ids(draft)
     if quirks.reply_after_tools:
         _reply_after_tools(draft)
 
@@ -85,9 +85,9 @@ def _without_developer(message: JsonObject) -> JsonObject:
 
 def _gather_system(draft: Draft) -> None:
     messages = draft.body["messages"]
-    if any(string(message, "role") in _SYSTEM_ROLES for message in messages[1:]):
-        texts = [_text(message) for message in messages if string(message, "role") in _SYSTEM_ROLES]
-        rest = [message for message in messages if string(message, "role") not in _SYSTEM_ROLES]
+    if any(string(message, "role") in SYSTEM_ROLES for message in messages[1:]):
+        texts = [_text(message) for message in messages if string(message, "role") in SYSTEM_ROLES]
+        rest = [message for message in messages if string(message, "role") not in SYSTEM_ROLES]
         draft.body["messages"] = [{"role": "system", "content": "\n\n".join(texts)}, *rest]
 
 
@@ -112,18 +112,18 @@ def _in_dialect(message: JsonObject, draft: Draft) -> JsonObject:
     if quirks.reasoning_field and (thought or (calls and quirks.thinks_unasked)):
         fitted[quirks.reasoning_field] = thought
     if quirks.signs_tool_calls and calls and not calls[0].get("extra_content"):
-        fitted["tool_calls"] = [{**calls[0], "extra_content": _NO_SIGNATURE}, *calls[1:]]
+        fitted["tool_calls"] = [{**calls[0], "extra_content": _PLACEHOLDER_SIGNATURE}, *calls[1:]]
     return fitted
 
 
-def _mend_ids(draft: Draft) -> None:
+def _rewrite_ids(draft: Draft) -> None:
     rule, calls = draft.quirks.tool_ids, adjusting.nested(draft, "tool_calls")
     if not are_acceptable([call.get("id") for call in calls], rule):
-        ids = IdMender(rule)
+        ids = IdRewriter(rule)
         adjusting.revise(draft, "messages", lambda message: _with_ids(message, ids))
 
 
-def _with_ids(message: JsonObject, ids: IdMender) -> JsonObject:
+def _with_ids(message: JsonObject, ids: IdRewriter) -> JsonObject:
     if "tool_call_id" in message:
         return {**message, "tool_call_id": ids.result(message["tool_call_id"])}
     if "tool_calls" in message and (calls := objects(message, "tool_calls")):

@@ -46,12 +46,12 @@ def _read_options(body: Node, conversation: Conversation) -> None:
     conversation.format = decoding.read_format(form, form.child("json_schema"))
     conversation.max_tokens = decoding.read_limit(body, "max_completion_tokens", "max_tokens")
     conversation.stop = body.strings("stop")
-    conversation.effort = body.get("reasoning_effort", str) or _vendors_effort(body)
+    conversation.effort = body.get("reasoning_effort", str) or _vendor_effort(body)
     conversation.verbosity = body.get("verbosity", str)
     conversation.user = body.get("user", str)
 
 
-def _vendors_effort(body: Node) -> str | None:
+def _vendor_effort(body: Node) -> str | None:
     """OpenRouter's `reasoning`, or the `thinking` that DeepSeek took from Anthropic."""
     reasoning = body.child("reasoning")
     budget = reasoning.get("max_tokens", int)
@@ -66,7 +66,7 @@ def _read_message(message: Node, conversation: Conversation) -> None:
             parts = [*map(_content, message.parts("content"))]
             conversation.add(role, parts)
         case "assistant":
-            parts = [*_thoughts(message), *_said(message), *_calls(message)]
+            parts = [*_thoughts(message), *_assistant_parts(message), *_calls(message)]
             conversation.add(role, parts)
         case "tool":
             content = [*map(_content, message.parts("content"))]
@@ -102,7 +102,7 @@ def _content(part: Node) -> Content:
     return content
 
 
-def _said(message: Node) -> Iterator[Part]:
+def _assistant_parts(message: Node) -> Iterator[Part]:
     for key in ("function_call", "audio"):
         if message.raw(key):
             raise message.untranslatable(f"`{key}`")

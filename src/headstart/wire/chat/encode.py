@@ -19,11 +19,13 @@ from headstart.wire.conversation import (
     joined,
     result_text,
 )
+from headstart.wire.documents import objects, string
 from headstart.wire.draft import Draft, present
+from headstart.wire.dropped import FOREIGN_REASONING
 
 
 def encode(conversation: Conversation, draft: Draft) -> None:
-    draft.offer(
+    draft.set(
         messages=[written for message in conversation.messages for written in _messages(message, draft)],
         max_tokens=conversation.max_tokens,
         temperature=conversation.temperature,
@@ -35,11 +37,11 @@ def encode(conversation: Conversation, draft: Draft) -> None:
     if conversation.tools:
         _write_tools(conversation, draft)
     if (form := conversation.format) and form.schema is not None:
-        draft.offer(response_format={"type": "json_schema", "json_schema": encoding.openai_schema(form)})
+        draft.set(response_format={"type": "json_schema", "json_schema": encoding.openai_schema(form)})
     elif form:
-        draft.offer(response_format={"type": "json_object"})
+        draft.set(response_format={"type": "json_object"})
     if conversation.verbosity and "verbosity" in draft.quirks.extras:
-        draft.offer(verbosity=conversation.verbosity)
+        draft.set(verbosity=conversation.verbosity)
     elif conversation.verbosity:
         draft.dropped.append("verbosity")
     known = ["prompt_cache_key"] if draft.quirks.prefix_hint == "cache_key" else []
@@ -49,11 +51,11 @@ def encode(conversation: Conversation, draft: Draft) -> None:
 def _write_tools(conversation: Conversation, draft: Draft) -> None:
     tools = [{"type": "function", "function": encoding.openai_function(tool)} for tool in conversation.tools]
     # Parallel calls are the default, and some models refuse to be told so.
-    draft.offer(tools=tools, parallel_tool_calls=False if conversation.parallel_tools is False else None)
+    draft.set(tools=tools, parallel_tool_calls=False if conversation.parallel_tools is False else None)
     if (choice := conversation.tool_choice) and choice.name:
-        draft.offer(tool_choice={"type": "function", "function": {"name": choice.name}})
+        draft.set(tool_choice={"type": "function", "function": {"name": choice.name}})
     elif choice:
-        draft.offer(tool_choice=choice.mode)
+        draft.set(tool_choice=choice.mode)
 
 
 def _messages(message: Message, draft: Draft) -> Iterator[JsonObject]:
@@ -91,9 +93,9 @@ def _assistant(parts: list[Part], draft: Draft) -> Iterator[JsonObject]:
     text = joined(encoding.only_text(parts, "assistant"), "")
     calls = [_call(part) for part in parts if isinstance(part, ToolUse)]
     message = {"role": "assistant", "content": text or None, **present(tool_calls=calls or None)}
-    for thought in parts:
-        if isinstance(thought, Thought):
-            _give_back(thought, message, draft)
+    if thoughts := [part for part in parts if isinstance(part, Thought)]:
+        message |= _reasoning_fields(thoughts, draft)
+        _sign_calls(calls, thoughts)
     if text or calls:
         yield message
 
@@ -103,16 +105,25 @@ def _call(call: ToolUse) -> JsonObject:
     return {"id": call.id, "type": "function", "function": function}
 
 
-def _give_back(thought: Thought, message: JsonObject, draft: Draft) -> None:
-    native, field = encoding.native_reasoning(thought, "chat"), draft.quirks.reasoning_field
-    if field and thought.text and (native or not thought.signature):
-        message[field] = message.get(field, "") + thought.text
-    elif not native:
-        draft.dropped.append(encoding.FOREIGN_REASONING)
-    if native and isinstance(details := native.get("reasoning_details"), list):
-        message["reasoning_details"] = message.get("reasoning_details", []) + details
-    for call in message.get("tool_calls", ()):
-        if native and call["id"] == native.get("tool_call_id"):
+def _reasoning_fields(thoughts: list[Thought], draft: Draft) -> JsonObject:
+    field, texts = draft.quirks.reasoning_field, list[str]()
+    details: list[JsonObject] = []
+    for thought in thoughts:
+        native = encoding.native_reasoning(thought, "chat")
+        if field and thought.text and (native or not thought.signature):
+            texts.append(thought.text)
+        elif not native:
+            draft.dropped.append(FOREIGN_REASONING)
+        details += objects(native, "reasoning_details")
+    return ({field: "".join(texts)} if field and texts else {}) | present(reasoning_details=details or None)
+
+
+def _sign_calls(calls: list[JsonObject], thoughts: list[Thought]) -> None:
+    """Gemini keeps its signature on the tool call."""
+    by_id = {call["id"]: call for call in calls}
+    for thought in thoughts:
+        native = encoding.native_reasoning(thought, "chat")
+        if native and (call := by_id.get(string(native, "tool_call_id"))):
             call["extra_content"] = native.get("extra_content")
 
 

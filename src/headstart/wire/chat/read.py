@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from headstart.core.errors import BrokenAnswer
-from headstart.core.events import Aside, Batch, NativeOnly, Signature, Start, Stop, StopReason
+from headstart.core.events import Batch, NativeOnly, Omittable, Signature, Start, Stop, StopReason
 from headstart.core.types import JsonObject
 from headstart.wire import documents
 from headstart.wire.chat import figures
@@ -107,16 +107,16 @@ class ChatReader(Reader):
                 self._fragment(fragment, fragment.extra_content or delta.extra_content, batch)
                 delta.extra_content = None
         if delta.refusal or delta.annotations or delta.function_call or delta.audio or delta.images:
-            self._rarities(delta, batch)
+            self._rare_fields(delta, batch)
         if delta.executed_tools:
-            batch.events.append(Aside("executed_tools"))
+            batch.events.append(Omittable("executed_tools"))
 
     def _thoughts(self, delta: Delta, batch: Batch) -> None:
         details = delta.reasoning_details or []
-        said = delta.reasoning_content or delta.reasoning
-        if not isinstance(said, str) or not said:
-            said = "".join([string(detail, "text") or string(detail, "summary") for detail in details])
-        self.reasoning(said, batch)
+        text = delta.reasoning_content or delta.reasoning
+        if not isinstance(text, str) or not text:
+            text = "".join([string(detail, "text") or string(detail, "summary") for detail in details])
+        self.reasoning(text, batch)
         if details:
             batch.token = True
             self._details += details
@@ -132,7 +132,7 @@ class ChatReader(Reader):
             if part.get("type") == "image_url":
                 batch.events.append(NativeOnly("a generated image"))
 
-    def _fragment(self, fragment: CallFragment, signed: Any, batch: Batch) -> None:
+    def _fragment(self, fragment: CallFragment, signature: Any, batch: Batch) -> None:
         function = fragment.function or fragment.custom or Function()
         number = self._numbers.of(fragment.index, fragment.id, function.name)
         call = self._calls.get(number) or self._calls.setdefault(number, _Call())
@@ -146,13 +146,13 @@ class ChatReader(Reader):
                 return
             call.id, text = call.id or new_id("call_"), "".join(call.early)
             text = "{}" if text == "null" else text  # Groq's word for no arguments
-        if signed:
-            batch.events.append(Signature("chat", {"tool_call_id": call.id, "extra_content": signed}))
+        if signature:
+            batch.events.append(Signature("chat", {"tool_call_id": call.id, "extra_content": signature}))
         if call.index is None:
             call.index = self.tool_call(call.id, function.name or "", batch, freeform=not fragment.function)
         self.arguments(call.index, text, batch)
 
-    def _rarities(self, delta: Delta, batch: Batch) -> None:
+    def _rare_fields(self, delta: Delta, batch: Batch) -> None:
         self.refusal(delta.refusal or "", batch)
         for annotation in delta.annotations or ():
             self.citation(documents.field(annotation, "url_citation"), 0, batch)
@@ -167,7 +167,7 @@ class ChatReader(Reader):
             return
         reason = _STOP_REASONS.get(written.partition(":")[0].lower())  # a cause may follow a colon
         if reason is None:
-            batch.events.append(Aside(f"finish_reason {written}"))
+            batch.events.append(Omittable(f"finish_reason {written}"))
             return
         self._stopped = True
         if reason == "stop" and self.calls:  # Gemini and Ollama finish tool calls so

@@ -9,7 +9,6 @@ from headstart.wire.chat.fragments import CallNumbers, merged, merged_details
 from headstart.wire.documents import objects, string
 from headstart.wire.ids import new_id
 
-DONE_FRAME = b"data: [DONE]\n\n"
 _PADDING = frozenset({"obfuscation", "p"})
 
 
@@ -73,7 +72,7 @@ def replay(answer: JsonObject) -> Iterator[bytes]:
             yield sse.frame(head | {"choices": [{"index": index} | piece]})
     if usage := answer.get("usage"):
         yield sse.frame(head | {"choices": [], "usage": usage})
-    yield DONE_FRAME
+    yield sse.DONE_FRAME
 
 
 def without_usage_chunk(stream: bytes) -> bytes:

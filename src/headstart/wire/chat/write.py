@@ -8,7 +8,6 @@ from headstart.core.events import Citation, Signature, StopReason, ToolCall, Usa
 from headstart.core.request import Request
 from headstart.core.types import JsonObject
 from headstart.wire import signatures, sse
-from headstart.wire.chat.whole import DONE_FRAME
 from headstart.wire.ids import new_id
 from headstart.wire.tools import Origin
 from headstart.wire.writer import Block, Writer
@@ -75,7 +74,7 @@ class ChatWriter(Writer):
             frames += self._chunk({}, _FINISH_REASONS.get(self.stop.reason, self.stop.reason))
         if self.usage:
             frames += sse.frame(self._head | {"choices": [], "usage": _usage(self.usage)})
-        return frames + DONE_FRAME
+        return frames + sse.DONE_FRAME
 
     def _chunk(self, delta: JsonObject, finish_reason: str | None = None) -> bytes:
         return sse.frame(

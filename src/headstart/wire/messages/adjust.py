@@ -1,19 +1,15 @@
 """A Messages request, fitted to one model's rules."""
 
-from collections.abc import Callable
-
 from headstart.core.errors import Unsupported
 from headstart.core.types import JsonObject
 from headstart.wire import adjusting
 from headstart.wire.documents import count, field, objects, string
 from headstart.wire.draft import Draft
-from headstart.wire.effort import LEAST_BUDGET, budget_of, effort_of
-from headstart.wire.encoding import FOREIGN_REASONING
+from headstart.wire.dropped import FOREIGN_REASONING
+from headstart.wire.effort import MIN_BUDGET, budget_of, effort_of
 from headstart.wire.signatures import unwrap
-from headstart.wire.ties import open_loop
-from headstart.wire.tool_ids import IdMender, are_acceptable
-
-_THINKING_BLOCKS = ("thinking", "redacted_thinking")
+from headstart.wire.ties import THINKING_BLOCKS, open_loop
+from headstart.wire.tool_ids import IdRewriter, are_acceptable
 
 
 def adjust(draft: Draft, ceiling: int | None) -> None:
@@ -22,7 +18,7 @@ def adjust(draft: Draft, ceiling: int | None) -> None:
         adjusting.lower(draft, "max_tokens", ceiling)
     if blocks := adjusting.nested(draft, "content"):
         _drop_foreign(draft, blocks)
-        _mend_ids(draft, blocks)
+        _rewrite_ids(draft, blocks)
     if not draft.quirks.prefill and _prefills(draft):
         raise Unsupported("it takes no assistant prefill: end the messages with the user's")
     if "thinking" in body:
@@ -47,9 +43,9 @@ def _drop_foreign(draft: Draft, blocks: list[JsonObject]) -> None:
         _revise_blocks(draft, lambda block: block | {"citations": None} if _cites_elsewhere(block) else block)
 
 
-def _mend_ids(draft: Draft, blocks: list[JsonObject]) -> None:
+def _rewrite_ids(draft: Draft, blocks: list[JsonObject]) -> None:
     if not are_acceptable([block.get("id") for block in blocks if block.get("type") == "tool_use"], "plain"):
-        ids = IdMender("plain")
+        ids = IdRewriter("plain")
         _revise_blocks(draft, lambda block: _with_id(block, ids))
 
 
@@ -62,7 +58,7 @@ def _cites_elsewhere(block: JsonObject) -> bool:
     return any(cited.get("encrypted_index") == "" for cited in objects(block, "citations"))
 
 
-def _revise_blocks(draft: Draft, revise: Callable[[JsonObject], JsonObject | None]) -> None:
+def _revise_blocks(draft: Draft, revise: adjusting.Revision) -> None:
     def revised(message: JsonObject) -> JsonObject | None:
         blocks = message.get("content")
         if not isinstance(blocks, list) or (kept := adjusting.revised(blocks, revise)) is blocks:
@@ -72,7 +68,7 @@ def _revise_blocks(draft: Draft, revise: Callable[[JsonObject], JsonObject | Non
     adjusting.revise(draft, "messages", revised)
 
 
-def _with_id(block: JsonObject, ids: IdMender) -> JsonObject:
+def _with_id(block: JsonObject, ids: IdRewriter) -> JsonObject:
     if block.get("type") == "tool_use":
         return {**block, "id": ids.call(block.get("id"))}
     if block.get("type") == "tool_result":
@@ -92,7 +88,7 @@ def _fit_thinking(draft: Draft, rewritten: bool) -> None:
     mode = string(draft.body, "thinking", "type")
     if mode not in ("enabled", "adaptive"):
         return
-    if not draft.quirks.thinking or not adjusting.is_able(draft, "reasoning"):
+    if not draft.quirks.thinking or not adjusting.has_ability(draft, "reasoning"):
         _stop_thinking(draft)
         return
     if mode not in draft.quirks.thinking:
@@ -120,8 +116,8 @@ def _fit_budget(draft: Draft) -> bool:
     budget, limit = count(draft.body, "thinking", "budget_tokens"), count(draft.body, "max_tokens")
     if not limit or budget < limit:
         return True
-    draft.set_within("thinking", "budget_tokens", max(limit // 2, LEAST_BUDGET))
-    return limit > LEAST_BUDGET
+    draft.set_within("thinking", "budget_tokens", max(limit // 2, MIN_BUDGET))
+    return limit > MIN_BUDGET
 
 
 def _cannot_think(draft: Draft) -> bool:
@@ -129,7 +125,7 @@ def _cannot_think(draft: Draft) -> bool:
         return True
     # With a budget, a tool loop that began without thinking must go on without it.
     blocks = [block for turn in open_loop("messages", draft.body) for block in objects(turn, "content")]
-    began_without = bool(blocks) and not any(block.get("type") in _THINKING_BLOCKS for block in blocks)
+    began_without = bool(blocks) and not any(block.get("type") in THINKING_BLOCKS for block in blocks)
     return began_without and draft.body["thinking"]["type"] == "enabled"
 
 

@@ -24,17 +24,16 @@ from headstart.wire.conversation import (
     joined,
 )
 from headstart.wire.node import Node
+from headstart.wire.outline import ATTRIBUTION
 from headstart.wire.schemas import is_strict
 from headstart.wire.signatures import unwrap
-
-# Claude Code's first system block. Anthropic strips it; anywhere else it would only spoil the prefix cache.
-_ATTRIBUTION = "x-anthropic-billing-header"
 
 
 def decode(request: Request) -> Conversation:
     body, conversation = Node(request.body), Conversation()
     system = [part for block in body.parts("system") for part in _content(block, conversation)]
-    if system and joined(system[:1]).startswith(_ATTRIBUTION):
+    if system and joined(system[:1]).startswith(ATTRIBUTION):
+        # Anthropic strips it; anywhere else it would only spoil the prefix cache.
         conversation.dropped.append("system.attribution")
         del system[0]
     conversation.add("system", system)
@@ -42,7 +41,7 @@ def decode(request: Request) -> Conversation:
     for message in body.children("messages"):
         _read_message(message, conversation)
     if conversation.messages and conversation.messages[-1].role == "assistant":
-        conversation.missed.append("assistant prefill")
+        conversation.degraded.append("assistant prefill")
     _read_options(body, conversation)
     decoding.read_tools(request, body, conversation)
     _read_choice(body.child("tool_choice"), request, conversation)
@@ -64,7 +63,7 @@ def _read_options(body: Node, conversation: Conversation) -> None:
     conversation.stop = body.strings("stop_sequences")
     conversation.user = body.child("metadata").get("user_id", str)
     if body.get("mcp_servers", list):
-        conversation.missed.append("mcp_servers")
+        conversation.degraded.append("mcp_servers")
     if body.get("service_tier", str):  # OpenAI's tiers are others
         conversation.dropped.append("service_tier")
 
@@ -90,18 +89,20 @@ def _read_message(message: Node, conversation: Conversation) -> None:
     blocks = message.parts("content")
     match role := message.need("role", str):
         case "assistant":
-            conversation.add(role, [part for block in blocks for part in _said(block, conversation)])
+            conversation.add(
+                role, [part for block in blocks for part in _assistant_parts(block, conversation)]
+            )
         case "user" | "system":
-            conversation.add(role, [part for block in blocks for part in _given(block, conversation)])
+            conversation.add(role, [part for block in blocks for part in _user_parts(block, conversation)])
         case _:
             raise message.invalid("role", "must be user, assistant or system")
 
 
-def _said(block: Node, conversation: Conversation) -> Iterator[Part]:
+def _assistant_parts(block: Node, conversation: Conversation) -> Iterator[Part]:
     match kind := block.need("type", str):
         case "thinking" | "redacted_thinking":
-            sealed = block.get("signature", str) or block.get("data", str)
-            signature = (unwrap(sealed) or Signature("messages", block.value)) if sealed else None
+            opaque = block.get("signature", str) or block.get("data", str)
+            signature = (unwrap(opaque) or Signature("messages", block.value)) if opaque else None
             yield Thought(block.get("thinking", str) or "", signature)
         case "tool_use":
             name, given = tools.function_name(block.need("name", str)), block.get("input", dict) or {}
@@ -114,7 +115,7 @@ def _said(block: Node, conversation: Conversation) -> Iterator[Part]:
             yield from _content(block, conversation)
 
 
-def _given(block: Node, conversation: Conversation) -> Iterator[Part]:
+def _user_parts(block: Node, conversation: Conversation) -> Iterator[Part]:
     if block.need("type", str) != "tool_result":
         yield from _content(block, conversation)
         return
@@ -148,7 +149,7 @@ def _content(block: Node, conversation: Conversation) -> list[Content]:
 
 def _document(block: Node, conversation: Conversation) -> list[Content]:
     source, title = block.child("source"), block.get("title", str)
-    context = [Text(said) for said in [block.get("context", str)] if said]
+    context = [Text(text)] if (text := block.get("context", str)) else []
     heading = [Text(title), *context] if title else context
     match source.need("type", str):
         case "text":

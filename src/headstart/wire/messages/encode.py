@@ -20,13 +20,15 @@ from headstart.wire.conversation import (
 )
 from headstart.wire.documents import parse_object
 from headstart.wire.draft import Draft, present
+from headstart.wire.dropped import FOREIGN_REASONING
 from headstart.wire.effort import COMMON_LEVELS, budget_of, nearest_level
+from headstart.wire.outline import SYSTEM_ROLES
 from headstart.wire.schemas import closed
 
 DEFAULT_MAX_TOKENS = 8192  # the field is required; this is for a model whose own limit is unknown
 
 _JSON_MODE = "Answer with one valid JSON object and nothing else: no prose and no code fence."
-_SYSTEM_ROLES = ("system", "developer")
+_NO_JSON_MODE = "JSON mode (asked for in the system prompt instead)"
 
 
 def encode(conversation: Conversation, draft: Draft) -> None:
@@ -35,7 +37,7 @@ def encode(conversation: Conversation, draft: Draft) -> None:
         system, messages = [], [{"role": "user", "content": system}]
     effort = None if conversation.effort == "none" else conversation.effort
     usual_limit = draft.settings.max_output or DEFAULT_MAX_TOKENS + (budget_of(effort) if effort else 0)
-    draft.offer(
+    draft.set(
         system=system or None,
         messages=messages,
         max_tokens=conversation.max_tokens or usual_limit,
@@ -46,7 +48,7 @@ def encode(conversation: Conversation, draft: Draft) -> None:
     )
     adjusting.lower(draft, "temperature", 1)
     if conversation.tools:
-        draft.offer(tools=[*map(_tool, conversation.tools)], tool_choice=_tool_choice(conversation))
+        draft.set(tools=[*map(_tool, conversation.tools)], tool_choice=_tool_choice(conversation))
     if conversation.format and (schema := conversation.format.schema) is not None:
         schema = closed(schema) if draft.quirks.closed_schemas else schema
         draft.set_within("output_config", "format", {"type": "json_schema", "schema": schema})
@@ -62,19 +64,20 @@ def _system(conversation: Conversation, draft: Draft) -> list[JsonObject]:
     texts = [
         text
         for message in conversation.messages
-        if message.role in _SYSTEM_ROLES
+        if message.role in SYSTEM_ROLES
         for text in encoding.only_text(message.parts, message.role)
     ]
     if conversation.format and conversation.format.schema is None:
         texts.append(Text(_JSON_MODE))
-        draft.miss("JSON mode (asked for in the system prompt instead)")
+        draft.dropped.append(_NO_JSON_MODE)
+        draft.degraded.append(_NO_JSON_MODE)
     return _blocks(texts, draft)
 
 
 def _messages(messages: list[Message], draft: Draft) -> list[JsonObject]:
     written: list[JsonObject] = []
     for message in messages:
-        if message.role in _SYSTEM_ROLES or not (blocks := _blocks(message.parts, draft)):
+        if message.role in SYSTEM_ROLES or not (blocks := _blocks(message.parts, draft)):
             continue
         role = "assistant" if message.role == "assistant" else "user"
         if written and written[-1]["role"] == role:
@@ -96,12 +99,12 @@ def _stop_sequences(conversation: Conversation, draft: Draft) -> list[str]:
 
 def _ask_to_think(effort: str, draft: Draft) -> None:
     if draft.quirks.thinking[:1] == ("adaptive",):
-        draft.offer(thinking={"type": "adaptive", "display": "summarized"})
+        draft.set(thinking={"type": "adaptive", "display": "summarized"})
         draft.set_within(
             "output_config", "effort", nearest_level(effort, draft.quirks.efforts or COMMON_LEVELS)
         )
     else:
-        draft.offer(thinking={"type": "enabled", "budget_tokens": budget_of(effort)})
+        draft.set(thinking={"type": "enabled", "budget_tokens": budget_of(effort)})
 
 
 def _tool(tool: Tool) -> JsonObject:
@@ -128,7 +131,8 @@ def _blocks(parts: Iterable[Part], draft: Draft) -> list[JsonObject]:
     blocks = []
     for part in parts:
         if block := _block(part, draft):
-            blocks.append(block | present(cache_control=part.cache))
+            cache = None if isinstance(part, Thought) else part.cache  # refused on thinking
+            blocks.append(block | present(cache_control=cache))
     return blocks
 
 
@@ -147,7 +151,7 @@ def _block(part: Part, draft: Draft) -> JsonObject | None:
         case Thought():
             native = encoding.native_reasoning(part, "messages")
             if native is None:
-                draft.dropped.append(encoding.FOREIGN_REASONING)
+                draft.dropped.append(FOREIGN_REASONING)
             return native
 
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from headstart.core.errors import BrokenAnswer
-from headstart.core.events import Aside, Batch, Citation, Signature, Start, Stop, StopReason, Usage
+from headstart.core.events import Batch, Citation, Omittable, Signature, Start, Stop, StopReason, Usage
 from headstart.core.types import JsonObject
 from headstart.wire import documents
 from headstart.wire.documents import count, objects, string
@@ -116,8 +116,8 @@ class MessagesReader(Reader):
                 block.citations += objects(opening, "citations")
                 self.text(string(opening, "text"), batch)
             case "thinking":
-                said = _Delta(thinking=string(opening, "thinking"), signature=string(opening, "signature"))
-                self._delta(index, said, batch)
+                opened = _Delta(thinking=string(opening, "thinking"), signature=string(opening, "signature"))
+                self._delta(index, opened, batch)
             case "redacted_thinking":
                 batch.events.append(Signature("messages", opening))
                 batch.token = True
@@ -125,7 +125,7 @@ class MessagesReader(Reader):
                 call_id = string(opening, "id") or new_id("toolu_")
                 block.call = self.tool_call(call_id, string(opening, "name"), batch)
             case kind:  # the work of a tool that the provider runs itself
-                batch.events.append(Aside(kind))
+                batch.events.append(Omittable(kind))
                 batch.token = batch.visible = True
 
     def _delta(self, index: int, delta: _Delta, batch: Batch) -> None:
@@ -157,12 +157,14 @@ class MessagesReader(Reader):
             if url := string(source, "url"):
                 batch.events.append(Citation(url, string(source, "title"), block.start, self.characters))
             else:
-                batch.events.append(Aside("citations"))
+                batch.events.append(Omittable("citations"))
 
     def _stop(self, written: Any, sequence: Any, batch: Batch) -> None:
         if reason := _STOP_REASONS.get(str(written)):
             reason = "tool_calls" if reason == "stop" and self.calls else reason
             batch.events.append(Stop(reason, str(sequence) if sequence else None))
+        elif written:
+            batch.events.append(Omittable(f"stop_reason {written}"))
 
     def _count(self, reported: Any, batch: Batch) -> None:
         if not isinstance(reported, dict):

@@ -4,27 +4,27 @@ from headstart.core.types import JsonObject
 from headstart.wire import adjusting
 from headstart.wire.documents import field, objects
 from headstart.wire.draft import Draft
-from headstart.wire.encoding import FOREIGN_REASONING
+from headstart.wire.dropped import FOREIGN_REASONING
 from headstart.wire.ids import is_ours
 from headstart.wire.signatures import unwrap
-from headstart.wire.tool_ids import IdMender
+from headstart.wire.tool_ids import IdRewriter
 
-LEAST_LIMIT = 16
+_MIN_LIMIT = 16
 
 
 def adjust(draft: Draft, ceiling: int | None) -> None:
     body = draft.body
     if ceiling:
         adjusting.lower(draft, "max_output_tokens", ceiling)
-    if type(limit := body.get("max_output_tokens")) is int and 0 < limit < LEAST_LIMIT:
-        body["max_output_tokens"] = LEAST_LIMIT
-        draft.dropped.append(f"max_output_tokens below {LEAST_LIMIT}")
+    if type(limit := body.get("max_output_tokens")) is int and 0 < limit < _MIN_LIMIT:
+        body["max_output_tokens"] = _MIN_LIMIT
+        draft.dropped.append(f"max_output_tokens below {_MIN_LIMIT}")
     if "reasoning" in body:
         _fit_reasoning(draft)
     if isinstance(body.get("input"), list):
         drop_foreign(draft)
         if draft.translated_from:
-            ids = IdMender("short")
+            ids = IdRewriter("short")
             adjusting.revise(draft, "input", lambda item: _with_id(item, ids))
 
 
@@ -52,7 +52,7 @@ def _fit_reasoning(draft: Draft) -> None:
             draft.set_within("reasoning", "effort", fitted)
 
 
-def _with_id(item: JsonObject, ids: IdMender) -> JsonObject:
+def _with_id(item: JsonObject, ids: IdRewriter) -> JsonObject:
     if item.get("type") == "function_call":
         return {**item, "call_id": ids.call(item.get("call_id"))}
     if item.get("type") == "function_call_output":

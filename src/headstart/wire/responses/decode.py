@@ -20,8 +20,8 @@ def decode(request: Request) -> Conversation:
     body, conversation = Node(request.body), Conversation()
     if instructions := body.get("instructions", str):
         conversation.add("system", [Text(instructions)])
-    if isinstance(said := body.raw("input"), str):
-        conversation.add("user", [Text(said)])
+    if isinstance(text := body.raw("input"), str):
+        conversation.add("user", [Text(text)])
     else:
         for item in body.children("input"):
             _read_item(item, conversation)
@@ -42,7 +42,7 @@ def _read_options(body: Node, conversation: Conversation) -> None:
     conversation.max_tokens = decoding.read_limit(body, "max_output_tokens")
     conversation.user = body.get("user", str)
     if body.get("store", bool):
-        conversation.missed.append("store")
+        conversation.degraded.append("store")
     for wanted in body.strings("include"):
         if wanted.endswith("logprobs"):
             raise body.untranslatable("`logprobs`")
@@ -104,8 +104,8 @@ def _content(part: Node) -> Content:
 
 def _thought(item: Node) -> Thought:
     parts = item.children("content") or item.children("summary")
-    sealed = item.get("encrypted_content", str)
-    signature = (unwrap(sealed) or Signature("responses", item.value)) if sealed else None
+    opaque = item.get("encrypted_content", str)
+    signature = (unwrap(opaque) or Signature("responses", item.value)) if opaque else None
     return Thought("\n\n".join([part.need("text", str) for part in parts]), signature)
 
 

@@ -22,6 +22,7 @@ from headstart.wire.conversation import (
     result_text,
 )
 from headstart.wire.draft import Draft, present
+from headstart.wire.dropped import FOREIGN_REASONING
 
 
 def encode(conversation: Conversation, draft: Draft) -> None:
@@ -33,7 +34,7 @@ def encode(conversation: Conversation, draft: Draft) -> None:
     opening = [] if json_mode else opening
     instructions = [text for message in opening for text in encoding.only_text(message.parts, "system")]
     summary = "auto" if conversation.show_reasoning else None
-    draft.offer(
+    draft.set(
         instructions=joined(instructions) or None,
         input=[item for message in conversation.messages[len(opening) :] for item in _items(message, draft)],
         max_output_tokens=conversation.max_tokens,
@@ -56,9 +57,9 @@ def _write_tools(conversation: Conversation, draft: Draft) -> None:
     tools = [
         {"type": "function", "strict": False, **encoding.openai_function(tool)} for tool in conversation.tools
     ]
-    draft.offer(tools=tools, parallel_tool_calls=conversation.parallel_tools)
+    draft.set(tools=tools, parallel_tool_calls=conversation.parallel_tools)
     if choice := conversation.tool_choice:
-        draft.offer(tool_choice={"type": "function", "name": choice.name} if choice.name else choice.mode)
+        draft.set(tool_choice={"type": "function", "name": choice.name} if choice.name else choice.mode)
 
 
 def _format(form: Format | None) -> JsonObject | None:
@@ -100,7 +101,7 @@ def _step(part: Part, draft: Draft) -> JsonObject | None:
         return {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments}
     native = encoding.native_reasoning(part, "responses") if isinstance(part, Thought) else None
     if native is None:
-        draft.dropped.append(encoding.FOREIGN_REASONING)
+        draft.dropped.append(FOREIGN_REASONING)
         return None
     return {key: value for key, value in native.items() if key != "status"}
 

@@ -52,18 +52,18 @@ class Frames:
         empty = item | {"status": "in_progress"} if "status" in item else dict(item)
         if item["type"] in STREAMED:
             empty[STREAMED[item["type"]][1]] = ""
-            self._aim(item["type"], self._item)
+            self._prepare_deltas(item["type"], self._item)
         elif item["type"] in ("message", "reasoning"):
             empty |= {key: [] for key in PARTS if item.get(key)}
         return self.event("response.output_item.added", output_index=self._items, item=empty)
 
     def open_part(self, within: str, index: int, part: JsonObject) -> bytes:
         stem, position = PARTS[within]
-        self._aim(part["type"], self._item | {position: index})
+        self._prepare_deltas(part["type"], self._item | {position: index})
         lists: JsonObject = {key: [] for key in ("annotations", "logprobs") if part.get(key)}
         return self.event(f"{stem}.added", **self._place, part=part | lists | {STREAMED[part["type"]][1]: ""})
 
-    def _aim(self, kind: str, place: JsonObject) -> None:
+    def _prepare_deltas(self, kind: str, place: JsonObject) -> None:
         """Deltas are nearly all of a stream, so all that they share is encoded once."""
         name, self._place = f"{STREAMED[kind][0]}.delta", place
         shared: JsonObject = {"type": name, **place} | ({"logprobs": []} if kind == "output_text" else {})

@@ -9,8 +9,8 @@ from headstart.wire.responses.frames import Frames
 
 def failure(error: JsonObject, opening: bytes, latest: bytes) -> bytes:
     """Both events, as OpenAI sends: the SDK raises only on the first, and Codex reads only the second."""
-    said = {key: error[key] for key in ("code", "message", "param")}
-    first = Frames(_last_number(latest) + 1).event("error", **said, error=error)
+    details = {key: error[key] for key in ("code", "message", "param")}
+    first = Frames(_last_number(latest) + 1).event("error", **details, error=error)
     return first + failed(error, opening, first)
 
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from headstart.core.errors import BrokenAnswer
-from headstart.core.events import Aside, Batch, NativeOnly, Signature, Start, Stop, Usage
+from headstart.core.events import Batch, NativeOnly, Omittable, Signature, Start, Stop, Usage
 from headstart.wire import documents
 from headstart.wire.documents import count, objects, string
 from headstart.wire.errors import late_error
@@ -48,7 +48,7 @@ class _Item:
 class ResponsesReader(Reader):
     def __init__(self, quirks: Quirks) -> None:
         super().__init__(quirks)
-        self._started = self._spoke = False
+        self._started = self._saw_message = False
         self._items: dict[int | None, _Item] = {}
         self._call_ids: set[str] = set()
 
@@ -92,13 +92,15 @@ class ResponsesReader(Reader):
         item = self._items.get(frame.output_index)
         if item is None:
             item = self._items[frame.output_index] = _Item(self.characters)
-        item.streamed = self._spoke = True
+        item.streamed = True
         match frame.type:
             case "response.output_text.delta":
+                self._saw_message = True
                 self.text(frame.delta, batch)
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 self.reasoning(frame.delta, batch)
             case "response.refusal.delta":
+                self._saw_message = True
                 self.refusal(frame.delta, batch)
             case _ if item.call is not None:
                 self.arguments(item.call, frame.delta, batch)
@@ -117,7 +119,7 @@ class ResponsesReader(Reader):
             if kind in _NATIVE_ONLY or string(document, "execution") == "client":
                 batch.events.append(NativeOnly(f"a `{kind}` item"))
             else:
-                batch.events.append(Aside(kind))
+                batch.events.append(Omittable(kind))
         return item
 
     def _close(self, item: _Item, document: Any, batch: Batch) -> None:
@@ -134,8 +136,10 @@ class ResponsesReader(Reader):
             if item.call is None:
                 item = self._open(document, batch)
             if item.call is not None and not item.streamed:
-                nothing = "{}" if kind == "function_call" and document.get("status") != "incomplete" else ""
-                self.arguments(item.call, string(document, _CALL_INPUTS[kind]) or nothing, batch)
+                no_arguments = (
+                    "{}" if kind == "function_call" and document.get("status") != "incomplete" else ""
+                )
+                self.arguments(item.call, string(document, _CALL_INPUTS[kind]) or no_arguments, batch)
 
     def _message(self, item: _Item, document: Any, batch: Batch) -> None:
         offset = item.start
@@ -146,7 +150,7 @@ class ResponsesReader(Reader):
             for annotation in objects(part, "annotations"):
                 self.citation(annotation, offset, batch)
             offset += len(string(part, "text"))
-            self._spoke = True
+            self._saw_message = True
 
     def _end(self, status: str, response: Any, batch: Batch) -> None:
         if status in ("failed", "cancelled"):
@@ -167,14 +171,14 @@ class ResponsesReader(Reader):
 
     def _read_unseen(self, output: list[Any], batch: Batch) -> None:
         """All of a whole answer, and whatever a stream kept for its last event."""
-        nothing_seen = batch.whole or not (self._spoke or self.calls)
+        saw_message = self._saw_message
         for index, document in enumerate(output):
             kind = string(document, "type")
             if unfinished := self._items.pop(index, None):
                 self._close(unfinished, document, batch)
             elif (
                 batch.whole
-                or (kind == "message" and nothing_seen)
+                or (kind == "message" and not saw_message)
                 or (kind in _CALL_INPUTS and string(document, "call_id") not in self._call_ids)
             ):
                 self._close(self._open(document, batch), document, batch)
