@@ -69,6 +69,11 @@ async def test_a_named_target_is_not_screened_in_its_own_api(services):
         await suitable(services, ask("chat", model="anthropic/any", n=2), [known("anthropic/any")])
 
 
+async def test_a_route_that_has_its_first_targets_name_is_screened(services):
+    request = ask("chat", model="chat/model", n=2)
+    assert "messages/model" not in await suitable(services, request, ONE_OF_EACH)
+
+
 @pytest.mark.parametrize("kind", ["local", "ollama", "llamacpp", "vllm", "sglang", ""])
 @pytest.mark.parametrize(
     ("fields", "feature"),

@@ -26,11 +26,11 @@ class Screen:
         self._owners = Owners(services)
 
     async def suitable(self, request: Request, targets: Sequence[Target]) -> Sequence[Target]:
-        """Those left, in their order. The record's `passed_over` says why each of the others is not.
+        """The targets that may be tried, in their order. The record's `passed_over` says why others may not.
 
-        A target that is in both is a reserve: it comes last, for when the others fail or are late.
+        A reserve is both returned and listed there: it comes last, for when the others fail or are late.
         """
-        if _is_relayed(request, targets[0]):
+        if len(targets) == 1 and _is_relayed(request, targets[0]):
             if targets[0].quirks.lenient:
                 _check_known_limits(request, targets[0])
             return targets
@@ -51,9 +51,9 @@ class Screen:
         may_loop = "tools" in request.body or request.api == "responses"
         if request.call.record.route == target.name or not (stored or may_loop):
             return answer
-        if api != "responses":
-            return WatchedAnswer(answer, self._owners, target.name, Signature)
-        return WatchedAnswer(answer, self._owners, target.name, ToolCall, *([Start] if stored else []))
+        if stored:
+            return WatchedAnswer(answer, self._owners, target.name, Start, ToolCall)
+        return WatchedAnswer(answer, self._owners, target.name, ToolCall if api == "responses" else Signature)
 
     def guard(self, inner: AttemptHandler, target: Target, route: Iterable[Target]) -> AttemptHandler:
         """Keep from a target the signatures of the route's other providers, if it could mistake them."""
