@@ -10,7 +10,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from headstart.core.errors import BrokenAnswer, CallError, Refused, TimedOut
-from headstart.wire.answers import StreamWriter, error_body, read_error, read_whole, whole_answer
+from headstart.wire.answers import StreamWriter, read_whole, whole_answer
+from headstart.wire.errors import error_body, read_error
 from headstart.wire.quirks import Quirks
 from tests.recordings.oracle import documents, gist
 from tests.recordings.sdks import APIS, SDK_ERRORS, Sdks

@@ -1,13 +1,6 @@
 from headstart.core.events import EngineTimings, Usage
 from headstart.wire.quirks import Quirks
-from tests.wire.scripts import (
-    DONE,
-    batches_of,
-    data,
-    event,
-    through,
-    whole,
-)
+from tests.wire.scripts import DONE, batches_of, data, event, through, whole
 
 
 def last_of(kind, source, reads, quirks=None):

@@ -9,7 +9,8 @@ import pytest
 
 from headstart.core.errors import CallError
 from headstart.wire import sse
-from headstart.wire.answers import assemble, error_body, read_error, read_whole, whole_answer, with_fresh_id
+from headstart.wire.answers import assemble, read_whole, whole_answer, with_fresh_id
+from headstart.wire.errors import error_body, read_error
 from headstart.wire.quirks import Quirks
 from tests.recordings.oracle import documents
 from tests.recordings.sdks import APIS
