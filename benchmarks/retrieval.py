@@ -17,7 +17,7 @@ from headstart.embedding.local import LocalEmbedder
 from headstart.gateway import Gateway
 from headstart.retrieval.chunk import Chunk
 from headstart.retrieval.index import KEYWORD_WEIGHT, Entry, best_rows, quantized, write_index
-from headstart.retrieval.shelf import Shelf
+from headstart.retrieval.versions import IndexVersions
 
 
 def recall(options, name):
@@ -46,8 +46,8 @@ def recall(options, name):
 
 def fill(options):
     """Synthetic: each filler chunk joins halves of two real ones, and its vector is the mean of theirs."""
-    shelf = Shelf(options.work, f"synthetic-{options.chunks}")
-    if shelf.version() is None:
+    versions = IndexVersions(options.work, f"synthetic-{options.chunks}")
+    if versions.version() is None:
         real, random = indexed(options.data, "nq", options.work), Random(0)
         texts = [chunk.text for chunk in real.chunks(range(len(real)))]
         pairs = [random.sample(range(len(real)), 2) for _ in range(options.chunks)]
@@ -56,11 +56,11 @@ def fill(options):
             for n, (a, b) in enumerate(pairs)
         ]
         vectors = real.vectors[pairs].sum(axis=1, dtype=np.float32)
-        with shelf.locked():
+        with versions.locked():
             unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-            write_index(shelf.folder / "filled", entries, quantized(unit))
-            shelf.publish("filled")
-    return shelf.name
+            write_index(versions.folder / "filled", entries, quantized(unit))
+            versions.publish("filled")
+    return versions.name
 
 
 @asynccontextmanager

@@ -12,7 +12,7 @@ import numpy as np
 from headstart.embedding.local import LocalEmbedder
 from headstart.retrieval.index import Index
 from headstart.retrieval.ingest import ingest
-from headstart.retrieval.shelf import Shelf
+from headstart.retrieval.versions import IndexVersions
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,9 @@ def cases(data, name, split):
 
 
 def indexed(data, name, work):
-    shelf = Shelf(work, name)
-    ingest(shelf, data / "qa" / f"{name}_passages.jsonl", LocalEmbedder().embed_now)
-    return Index(shelf.folder / shelf.version())
+    versions = IndexVersions(work, name)
+    ingest(versions, data / "qa" / f"{name}_passages.jsonl", LocalEmbedder().embed_now)
+    return Index(versions.folder / versions.version())
 
 
 def passage_ids(index):

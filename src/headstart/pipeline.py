@@ -46,14 +46,13 @@ class Parts:
 
 def build_route(name: str, route: Route, parts: Parts) -> Handler:
     """cache and join -> similar -> easy or hard -> retrieve -> fit context -> filter, rank, race"""
-    services, watch, scope = parts.services, None, _no_scope
+    services, watch = parts.services, None
     if route.prefix_cache or route.prewarm:
         from headstart.cache.prefix import PrefixWatch
 
         watch = PrefixWatch(name, route, services)
 
     def over(targets: Sequence[str]) -> Handler:
-        nonlocal scope
         lanes = [_build_lane(parts.target(target), route, watch, parts) for target in targets]
         handler: Handler = Router(name, route, lanes, parts.screen, parts.fleet, services)
         if route.context:
@@ -63,8 +62,7 @@ def build_route(name: str, route: Route, parts: Parts) -> Handler:
         if route.retrieve:
             from headstart.retrieval.lever import Retrieval
 
-            handler = retrieval = Retrieval(handler, name, route.retrieve, parts.sources, services)
-            scope = retrieval.scope
+            handler = Retrieval(handler, route.retrieve, parts.sources, services.clock)
         return handler
 
     handler = over(route.targets)
@@ -75,6 +73,8 @@ def build_route(name: str, route: Route, parts: Parts) -> Handler:
     if route.cache or route.precompute:
         from headstart.cache.layers import cached
 
+        sources = route.retrieve.sources if route.retrieve else ()
+        scope = functools.partial(parts.sources.scope, sources) if sources else _no_scope
         handler = cached(handler, name, route, scope, parts.config, services)
     if route.prewarm and watch:
         from headstart.cache.prewarm import keep_warm
@@ -94,7 +94,7 @@ def _build_lane(target: Target, route: Route, watch: "PrefixWatch | None", parts
     if route.max_tokens or route.output:
         from headstart.context.cap import OutputCap
 
-        handler = OutputCap(handler, target, route, parts.services)
+        handler = OutputCap(handler, target, route)
     if target.settings.max_concurrency:
         from headstart.routing.admission import Admitted
 

@@ -64,12 +64,12 @@ def chatter(turns):
     return messages + user(f"Turn {turns}. {filler(turns, 1)}")
 
 
-def body(api, messages, **fields):
+def body(api, messages, system=SYSTEM, **fields):
     if api == "responses":
-        return {"model": "route", "instructions": SYSTEM, "input": messages, **fields}
+        return {"model": "route", "instructions": system, "input": messages, **fields}
     if api == "messages":
-        return {"model": "route", "system": SYSTEM, "messages": messages, "max_tokens": 4000, **fields}
-    return {"model": "route", "messages": [{"role": "system", "content": SYSTEM}, *messages], **fields}
+        return {"model": "route", "system": system, "messages": messages, "max_tokens": 4000, **fields}
+    return {"model": "route", "messages": [{"role": "system", "content": system}, *messages], **fields}
 
 
 def messages_of(request):

@@ -2,16 +2,17 @@ from contextlib import asynccontextmanager, nullcontext
 
 import pytest
 
-from headstart.bench.simulated import Reply
+from headstart.bench.simulated import PrefixCache, Reply
 from headstart.config.context import Output
 from headstart.config.schema import Route
-from headstart.context.cap import BREVITY, OutputCap
+from headstart.context.cap import BREVITY, OutputCap, route_limit
 from headstart.core.events import Batch, Text
 from headstart.core.record import AttemptRecord
 from headstart.wire.outline import outline
 from headstart.wire.quirks import Quirks
-from tests.context.prompts import APIS, PATHS, SYSTEM, body, user
-from tests.support.calls import make_request, make_services, make_target
+from tests.context.prompts import APIS, PATHS, SYSTEM, body, filler, user
+from tests.support.calls import make_request, make_target
+from tests.support.waiting import eventually
 
 FIELDS = {"chat": "max_tokens", "responses": "max_output_tokens", "messages": "max_tokens"}
 
@@ -28,7 +29,7 @@ async def sent(api="chat", *, cap=100, target=None, output=None, **fields):
         yield answer()
 
     route = Route(targets=("sim/model",), max_tokens=cap, output=output)
-    lever = OutputCap(provider, target or make_target(api=api), route, make_services())
+    lever = OutputCap(provider, target or make_target(api=api), route)
     request = make_request(body(api, user("Hello"), **fields), api)
     async with lever(request, AttemptRecord(target="sim/model", provider="sim", model="model")):
         [edited] = seen
@@ -111,6 +112,28 @@ async def test_brevity_follows_the_system_prompt(api, brevity, text):
     assert outline(request).turns[0].text == f"{SYSTEM}\n\n{text}" and note.brevity
 
 
+@pytest.mark.parametrize("api", APIS)
+async def test_brevity_leaves_a_prewarmed_prompt_cached(api, simulated, gateway):
+    provider, rules = await simulated(prefix_cache=PrefixCache("breakpoints", 1024)), filler(0, 100)
+    levers = f'output.brevity = true\nprewarm = {{ system = "{rules}", api = "{api}" }}'
+    gw = await gateway(
+        f'{provider.toml("sim", api="messages")}\n[routes.route]\ntargets = ["sim/m"]\n{levers}'
+    )
+    await eventually(gw.calls)
+    await gw.chat(body(api, user("Hello"), rules), path=PATHS[api])
+    _, call = provider.received
+    assert call.usage.cached_tokens > 1024 and BREVITY in call.prompt
+
+
+def test_the_routes_limit_is_known_before_the_call():
+    def limit(output=None, **fields):
+        route = Route(targets=("sim/model",), max_tokens="short", output=output)
+        return route_limit(make_request(body("chat", user("Hello"), **fields)), make_target(), route)
+
+    assert limit() == limit(Output(reasoning_effort="none")) == 100
+    assert limit(tools=[{"type": "function"}]) is limit(Output(reasoning_effort="low")) is None
+
+
 async def test_an_opening_that_never_ends_is_not_held_without_limit():
     frames = iter([Batch("chat", b" " * 65536, [])] * 100)
 
@@ -119,7 +142,7 @@ async def test_an_opening_that_never_ends_is_not_held_without_limit():
             yield frame
 
     route = Route(targets=("sim/model",), max_tokens=100)
-    lever = OutputCap(lambda *_: nullcontext(pings()), make_target(), route, make_services())
+    lever = OutputCap(lambda *_: nullcontext(pings()), make_target(), route)
     attempt = AttemptRecord(target="sim/model", provider="sim", model="model")
     async with lever(make_request(body("chat", user("Hello"))), attempt):
         assert len(list(frames)) > 50
@@ -144,10 +167,8 @@ async def test_a_model_found_to_reason_is_asked_again_and_then_spared(api, strea
         f'{provider.toml("sim", api=api)}\n[routes.route]\ntargets = ["sim/m"]\nmax_tokens = 20'
     )
     for _ in range(2):
-        assert (
-            "Forty-two."
-            in await (await gw.chat(body(api, user("Why?"), stream=stream), path=PATHS[api])).text()
-        )
+        response = await gw.chat(body(api, user("Why?"), stream=stream), path=PATHS[api])
+        assert "Forty-two." in await response.text()
     assert [call.output_limit == 20 for call in provider.received] == [True, False, False]
     second, first = await gw.calls()
     assert [attempt["outcome"] for attempt in first["attempts"]] == ["lost", "ok"]

@@ -53,7 +53,7 @@ async def test_any_body_is_fitted_or_refused(api, messages, fields):
 
     services, request = make_services(), make_request({messages_key(api): messages, **fields}, api)
     route = Route(targets=("sim/model",), max_tokens=9, output=Output(brevity=True, reasoning_effort="none"))
-    cap = OutputCap(provider, make_target(), route, services)
+    cap = OutputCap(provider, make_target(), route)
     fit = FitContext(capped, "route", Context(max_tokens=300, history="summarize", compress=True), services)
     if (question := outline(request).question) and question.passages:
         request = with_chunks(request, question, [Chunk("a", "Found.")])

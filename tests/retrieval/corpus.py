@@ -6,7 +6,7 @@ import numpy as np
 
 from headstart.retrieval.index import Index
 from headstart.retrieval.ingest import ingest
-from headstart.retrieval.shelf import Shelf
+from headstart.retrieval.versions import IndexVersions
 
 
 def hashed(texts):
@@ -26,12 +26,12 @@ def write(folder, files):
 
 def indexed(root, files, embed=hashed):
     """Add `files` to root/docs, and index that as "handbook" in root/data."""
-    return ingest(Shelf(root / "data", "handbook"), write(root / "docs", files), embed)
+    return ingest(IndexVersions(root / "data", "handbook"), write(root / "docs", files), embed)
 
 
-def held(root):
-    shelf = Shelf(root / "data", "handbook")
-    index = Index(shelf.folder / shelf.version())
+def chunks_in(root):
+    versions = IndexVersions(root / "data", "handbook")
+    index = Index(versions.folder / versions.version())
     return index.chunks(range(len(index)))
 
 

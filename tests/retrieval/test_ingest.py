@@ -10,9 +10,9 @@ from headstart.core.errors import UserError
 from headstart.retrieval.chunk import Chunk
 from headstart.retrieval.ingest import ingest
 from headstart.retrieval.passages import MAX_CHARS, passages
-from headstart.retrieval.shelf import Shelf
+from headstart.retrieval.versions import IndexVersions
 from tests.context.prompts import filler
-from tests.retrieval.corpus import hashed, held, indexed, pdf, write
+from tests.retrieval.corpus import chunks_in, hashed, indexed, pdf, write
 from tests.support.gateway import headstart, write_config
 
 PAGE = """<html><head><title>Shipping</title><style>p { color: red }</style></head><body><nav>Home</nav>
@@ -33,7 +33,7 @@ def test_every_format_is_read(tmp_path):
     }
     report = indexed(tmp_path, files)
     assert (report.files, report.ignored, report.unreadable) == (5, ["g.png"], {})
-    assert held(tmp_path) == [
+    assert chunks_in(tmp_path) == [
         Chunk("a.TXT#1", "Offices open at nine."),
         Chunk("b/c.md#1", "They take five days.\n```sh\n# no heading\n```", "Refunds / Cards"),
         Chunk("d.html#1", "Parcels go out daily & arrive soon.\n\nEU 3 days", "Shipping"),
@@ -46,9 +46,9 @@ def test_every_format_is_read(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.txt", "café".encode("latin-1"), "save it as UTF-8"),
-        ("a.md", "text".encode("utf-16-le"), "save it as UTF-8"),
-        ("a.html", "<p>café</p>".encode("latin-1"), "save it as UTF-8"),
+        ("a.txt", "café".encode("latin-1"), "save the file as UTF-8"),
+        ("a.md", "text".encode("utf-16-le"), "save the file as UTF-8"),
+        ("a.html", "<p>café</p>".encode("latin-1"), "save the file as UTF-8"),
         ("a.pdf", b"%PDF-1.4 and no more", "not a readable PDF"),
         ("a.pdf", pdf(""), "OCR"),
         ("a.jsonl", '{"text": "a"}\n{"text": ', "line 2"),
@@ -69,7 +69,7 @@ def test_a_locked_pdf_is_read_unless_it_needs_a_password(tmp_path):
         writer.write(locked := io.BytesIO())
         write(tmp_path / "docs", {name: locked.getvalue()})
     assert "needs a password" in indexed(tmp_path, {}).unreadable["shut.pdf"]
-    assert held(tmp_path) == [Chunk("open.pdf#1", "Not for printing.", "page 1")]
+    assert chunks_in(tmp_path) == [Chunk("open.pdf#1", "Not for printing.", "page 1")]
 
 
 def test_only_what_changed_is_embedded_again(tmp_path):
@@ -81,16 +81,16 @@ def test_only_what_changed_is_embedded_again(tmp_path):
     (tmp_path / "docs/old.txt").unlink()
     changed = indexed(tmp_path, {"long.txt": "\n\n".join([filler("new", 8), *paragraphs])})
     assert (changed.embedded, changed.reused, changed.removed) == (1, 20, 1)
-    assert changed.version != first.version and "Soon gone." not in [chunk.text for chunk in held(tmp_path)]
+    assert changed.version != first.version and "Soon gone." not in [
+        chunk.text for chunk in chunks_in(tmp_path)
+    ]
 
 
 def test_a_file_that_has_become_unreadable_keeps_its_chunks(tmp_path):
     indexed(tmp_path, {"a.pdf": pdf("Kept."), "b.txt": "Before."})
     report = indexed(tmp_path, {"a.pdf": b"half a download", "b.txt": "After."})
-    assert list(report.unreadable) == ["a.pdf"] and [chunk.text for chunk in held(tmp_path)] == [
-        "Kept.",
-        "After.",
-    ]
+    assert list(report.unreadable) == ["a.pdf"]
+    assert [chunk.text for chunk in chunks_in(tmp_path)] == ["Kept.", "After."]
 
 
 def test_an_interrupted_run_leaves_the_old_index_whole(tmp_path, monkeypatch):
@@ -99,28 +99,31 @@ def test_an_interrupted_run_leaves_the_old_index_whole(tmp_path, monkeypatch):
 
     indexed(tmp_path, {"a.txt": "Before."})
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Shelf, "publish", interrupt)
+        patch.setattr(IndexVersions, "publish", interrupt)
         indexed(tmp_path, {"a.txt": "After."})
-    assert held(tmp_path) == [Chunk("a.txt#1", "Before.")]
+    assert chunks_in(tmp_path) == [Chunk("a.txt#1", "Before.")]
     indexed(tmp_path, {})
-    assert held(tmp_path) == [Chunk("a.txt#1", "After.")]
+    assert chunks_in(tmp_path) == [Chunk("a.txt#1", "After.")]
     assert len(list(tmp_path.rglob("vectors.npy"))) == 1
 
 
 def test_a_damaged_index_is_built_anew(tmp_path):
     indexed(tmp_path, {"a.txt": "Text."})
     next(tmp_path.rglob("vectors.npy")).write_bytes(b"")
-    assert indexed(tmp_path, {}).embedded == 1 and held(tmp_path) == [Chunk("a.txt#1", "Text.")]
+    assert indexed(tmp_path, {}).embedded == 1 and chunks_in(tmp_path) == [Chunk("a.txt#1", "Text.")]
 
 
 def test_two_commands_cannot_write_one_index(tmp_path):
-    with Shelf(tmp_path / "data", "handbook").locked(), pytest.raises(UserError, match="another command"):
+    with (
+        IndexVersions(tmp_path / "data", "handbook").locked(),
+        pytest.raises(UserError, match="another command"),
+    ):
         indexed(tmp_path, {"a.txt": "Text."})
 
 
 @pytest.mark.parametrize("name", ["..", "../out"])
 def test_a_name_is_never_a_path(tmp_path, name):
-    ingest(Shelf(tmp_path / "data", name), write(tmp_path / "docs", {"a.txt": "Text."}), hashed)
+    ingest(IndexVersions(tmp_path / "data", name), write(tmp_path / "docs", {"a.txt": "Text."}), hashed)
     [vectors] = tmp_path.rglob("vectors.npy")
     assert vectors.parents[2] == tmp_path / "data/indexes/v1"
 

@@ -9,7 +9,7 @@ from headstart.retrieval.chunk import Chunk, SourceFailed
 from headstart.retrieval.lever import Retrieval
 from headstart.wire.outline import outline
 from tests.context.prompts import APIS, QUESTION, assistant, body, haystack, messages_of, tool_step, user
-from tests.support.calls import make_request, make_services
+from tests.support.calls import loop_clock, make_request
 
 pytestmark = pytest.mark.looptime
 
@@ -36,7 +36,7 @@ async def echo(request):
 
 def over(top_k=3, **sources):
     settings = Retrieve(sources=tuple(sources), top_k=top_k)
-    return Retrieval(echo, "route", settings, SimpleNamespace(named=sources.get), make_services())
+    return Retrieval(echo, settings, SimpleNamespace(named=sources.get), loop_clock())
 
 
 async def sent(lever, messages=None, api="chat", caller="", headers=None, **fields):
@@ -82,8 +82,8 @@ async def test_results_are_remembered_until_they_expire_or_the_documents_change(
     assert [await remembered(), await remembered()] == [False, True]
     await asyncio.sleep(601)
     assert [await remembered(), await remembered()] == [False, True]
-    scope, source.current = lever.scope(make_request()), "2"
-    assert not await remembered() and lever.scope(make_request()) != scope
+    source.current = "2"
+    assert not await remembered()
 
 
 async def test_no_end_user_or_caller_gets_anothers_results():
@@ -96,10 +96,10 @@ async def test_no_end_user_or_caller_gets_anothers_results():
         {"metadata": {"user_id": "cy"}},
         {"headers": {"x-headstart-user": "di"}, "user": "ann"},
     ]
-    scopes = {lever.scope(await sent(lever, **person)) for person in people}
+    for person in people:
+        await sent(lever, **person)
     await sent(lever, caller="other-app", user="ann")
     assert [query.user for query in source.asked] == [None, "ann", "bob", "cy", "di", "ann"]
-    assert len(scopes) == len(people)
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -98,11 +98,8 @@ async def test_keywords_serve_while_vectors_are_late_and_a_query_is_embedded_onc
     services = make_services(
         data_dir=tmp_path / "data", embedder=SimpleNamespace(ready=loaded.wait, embed=embed)
     )
-    source, query, found = (
-        Sources(parse_config(INDEX), services).named("handbook"),
-        Query("dogs", 1, "", None),
-        [],
-    )
+    source = Sources(parse_config(INDEX), services).named("handbook")
+    query, found = Query("dogs", 1, "", None), []
     search = asyncio.create_task(source.search(query, found))
     await eventually(lambda: found)
     assert found[0].id == "pets.md#1" and not search.done()
@@ -111,6 +108,14 @@ async def test_keywords_serve_while_vectors_are_late_and_a_query_is_embedded_onc
     await source.search(query, [])
     assert embedded.count("dogs") == 1
     await services.tasks.close()
+
+
+async def test_a_damaged_index_fails_no_call(tmp_path, embed, simulated, gateway):
+    indexed(tmp_path, {"a.txt": "Dogs are welcome."}, embed)
+    next(tmp_path.rglob("chunks.jsonl")).write_text("half a copy")
+    gw = await gateway(route(await simulated(), "handbook") + INDEX)
+    assert (await gw.chat(ask("help", "Are dogs welcome?"))).status == 200
+    assert "damaged" in (await gw.calls(1))[0]["retrieval"]["failed"]["handbook"]
 
 
 async def test_copies_do_not_crowd_out_other_chunks(tmp_path, embed, simulated, gateway):

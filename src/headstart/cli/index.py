@@ -12,7 +12,7 @@ from headstart.config.load import load_config
 from headstart.core.errors import UserError
 from headstart.embedding.local import LocalEmbedder
 from headstart.retrieval.ingest import ingest
-from headstart.retrieval.shelf import Shelf
+from headstart.retrieval.versions import IndexVersions
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ def index(name: str, path: Path, *, config: Path | None = None, json: bool = Fal
         return track(items, description, console=notices) if items else items
 
     try:
-        report = ingest(Shelf(settings.data_dir, name), path, LocalEmbedder().embed_now, tracked)
+        report = ingest(IndexVersions(settings.data_dir, name), path, LocalEmbedder().embed_now, tracked)
     except OSError as error:
         raise UserError(f"could not write the index under {settings.data_dir}: {error}") from error
     for file, why in report.unreadable.items():

@@ -2,46 +2,40 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, Literal
 
 from msgspec import structs
 
 from headstart.config.context import TASK_TOKENS, Output
 from headstart.config.schema import Route
+from headstart.context.reasoning import (
+    can_reason,
+    requested_effort,
+    thinking_budget,
+    will_reason,
+    with_effort,
+)
 from headstart.core.events import Batch, Stop
 from headstart.core.handler import Answer, AttemptHandler
-from headstart.core.notes.context import CapNote
+from headstart.core.notes.context import CapNote, Spared
 from headstart.core.opening import Resumed, until_first_token
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
-from headstart.core.services import Services
-from headstart.core.types import Api
 from headstart.providers.target import Target
-from headstart.wire.edit import with_system_suffix
-from headstart.wire.outline import outline
+from headstart.wire.documents import field
+from headstart.wire.edit import with_system_suffix, with_values
+from headstart.wire.outline import messages_key, outline
+from headstart.wire.output_limit import LIMIT_FIELDS, limit_field
 
 BREVITY = "Be brief: give the answer first, with no preamble, and stop when it is complete."
 
-_LIMIT_FIELDS: dict[Api, tuple[str, ...]] = {
-    "chat": ("max_tokens", "max_completion_tokens"),
-    "responses": ("max_output_tokens",),
-    "messages": ("max_tokens",),
-}
-_EFFORT_HOLDERS: dict[Api, str] = {"responses": "reasoning", "messages": "output_config"}
+_FORMAT_PATHS = (("response_format",), ("output_format",), ("text", "format"), ("output_config", "format"))
 
 
 class OutputCap:
-    def __init__(self, inner: AttemptHandler, target: Target, route: Route, services: Services) -> None:
-        self._inner, self._target = inner, target
+    def __init__(self, inner: AttemptHandler, target: Target, route: Route) -> None:
+        self._inner, self._target, self._route = inner, target, route
         self._output = route.output or Output()
-        self._cap = TASK_TOKENS[route.max_tokens] if isinstance(route.max_tokens, str) else route.max_tokens
-        abilities, quirks = target.settings.abilities, target.quirks
-        self._can_think = quirks.efforts != () and (abilities is None or "reasoning" in abilities)
-        # A known provider's abilities cover all of its models; an unknown one's were written for this model.
-        declared = abilities is not None and not target.provider.kind
-        self._cannot_stop = quirks.efforts is not None and "none" not in quirks.efforts
-        self._thinks_unasked = quirks.thinks_unasked or declared
-        self._seen_thinking = False  # under a cap, when nothing said that it would
+        self._seen_reasoning = False  # under a cap, when nothing said that it would
 
     @asynccontextmanager
     async def __call__(self, request: Request, attempt: AttemptRecord) -> AsyncIterator[Answer]:
@@ -49,16 +43,16 @@ class OutputCap:
         request = self._with_defaults(request, note)
         capped = self._capped(request, note)
         try:
-            if note.limit and not _thinking_budget(request):
-                unused = structs.replace(attempt)
+            if note.limit and not thinking_budget(request):
+                blank = structs.replace(attempt)
                 async with self._inner(capped, attempt) as answer:
                     opening = await until_first_token(answer)
-                    if not _went_on_thinking(opening):
+                    if not _spent_on_reasoning(opening):
                         yield Resumed(opening, answer)
-                        self._seen_thinking |= attempt.usage.reasoning_tokens > 0
+                        self._seen_reasoning |= attempt.usage.reasoning_tokens > 0
                         return
-                self._seen_thinking = True
-                _start_again(request, attempt, unused)
+                self._seen_reasoning = True
+                _start_again(request, attempt, blank)
                 capped, note.limit, note.spared = request, None, "reasoning"
             async with self._inner(capped, attempt) as answer:
                 yield answer
@@ -68,95 +62,89 @@ class OutputCap:
 
     def _with_defaults(self, request: Request, note: CapNote) -> Request:
         if brevity := self._output.brevity:
-            request = with_system_suffix(request, BREVITY if brevity is True else brevity)
+            request = self._with_instruction(request, BREVITY if brevity is True else brevity)
             note.brevity = True
         effort = self._output.reasoning_effort
-        if effort and self._can_think and _asks_to_think(request) is None:
-            request = _with_effort(request, effort)
+        if effort and can_reason(self._target) and not requested_effort(request):
+            request = with_effort(request, effort)
             note.reasoning_effort = effort
         return request
 
+    def _with_instruction(self, request: Request, text: str) -> Request:
+        """A target that caches up to a mark finds a pre-warmed prompt only where a block ends with it."""
+        target = self._target
+        marks = target.api_for(request.api) == "messages" or target.quirks.prefix_hint == "breakpoints"
+        add = _with_system_block if self._route.prewarm and marks else with_system_suffix
+        return add(request, text)
+
     def _capped(self, request: Request, note: CapNote) -> Request:
-        if self._cap is None:
+        if self._route.max_tokens is None:
             return request
-        note.spared = self._reason_to_spare(request)
-        limit = self._cap + _thinking_budget(request)
-        if note.spared or limit > (self._target.settings.max_output or limit):
-            return request
-        fields = _LIMIT_FIELDS[request.api]
-        own = {field: request.body[field] for field in fields if request.body.get(field) is not None}
-        if any(not isinstance(value, int | float) or value <= limit for value in own.values()):
+        note.spared = _reason_to_spare(request, self._target, self._output, self._seen_reasoning)
+        limit = None if note.spared else _limit(request, self._target, self._route)
+        body = request.body
+        own = {name: body[name] for name in LIMIT_FIELDS[request.api] if body.get(name) is not None}
+        if not limit or any(not isinstance(value, int | float) or value <= limit for value in own.values()):
             return request
         note.limit = limit
-        return request.edited(request.body | dict.fromkeys(own or fields[:1], limit))
-
-    def _reason_to_spare(self, request: Request) -> Literal["tools", "schema", "reasoning"] | None:
-        if not self._output.cap_structured:
-            if outline(request).tools or request.body.get("functions"):
-                return "tools"
-            if _has_schema(request):
-                return "schema"
-        if _thinking_budget(request) and self._target.api_for(request.api) == "messages":
-            return None  # the one case where thinking has a bound of its own, to add to the cap
-        asked = _asks_to_think(request)
-        thinks = self._cannot_stop or (self._thinks_unasked if asked is None else asked)
-        return "reasoning" if (thinks and self._can_think) or self._seen_thinking else None
+        return request.edited(body | dict.fromkeys(own or [limit_field(request.api)], limit))
 
 
-def _field(request: Request, holder: str, name: str) -> Any:
-    table = request.body.get(holder)
-    return table.get(name) if isinstance(table, dict) else None
+def route_limit(request: Request, target: Target, route: Route) -> int | None:
+    """The limit that the route puts on this request, unless the target turns out to reason unasked."""
+    spared = _reason_to_spare(request, target, route.output or Output())
+    return None if spared else _limit(request, target, route)
 
 
-def _has_schema(request: Request) -> bool:
-    formats = (
-        *(request.body.get(name) for name in ("response_format", "output_format")),
-        *(_field(request, holder, "format") for holder in ("text", "output_config")),
-    )
-    return any(isinstance(form, dict) and form.get("type") != "text" for form in formats)
+def _limit(request: Request, target: Target, route: Route) -> int | None:
+    cap = TASK_TOKENS[route.max_tokens] if isinstance(route.max_tokens, str) else route.max_tokens
+    if cap is None:
+        return None
+    limit, most = cap + thinking_budget(request), target.settings.max_output
+    return None if most and limit > most else limit
 
 
-def _thinking_budget(request: Request) -> int:
-    budget = _field(request, "thinking", "budget_tokens")
-    return budget if isinstance(budget, int) else 0
+def _reason_to_spare(
+    request: Request, target: Target, output: Output, seen_reasoning: bool = False
+) -> Spared | None:
+    if not output.cap_structured:
+        if outline(request).tools or request.body.get("functions"):
+            return "tools"
+        formats = (field(request.body, *path) for path in _FORMAT_PATHS)
+        if any(isinstance(form, dict) and form.get("type") != "text" for form in formats):
+            return "schema"
+    if thinking_budget(request) and target.api_for(request.api) == "messages":
+        return None  # the one case where reasoning has a bound of its own, to add to the cap
+    return "reasoning" if seen_reasoning or will_reason(request, target, output.reasoning_effort) else None
 
 
-def _asks_to_think(request: Request) -> bool | None:
-    """None where the request leaves it to the model."""
-    setting = (
-        _field(request, "thinking", "type")
-        or request.body.get("reasoning_effort")
-        or _field(request, "reasoning", "effort")
-        or _field(request, "output_config", "effort")
-    )
-    return None if setting is None else setting not in ("disabled", "none")
+def _with_system_block(request: Request, text: str) -> Request:
+    """Like `with_system_suffix`, but a system prompt that is a plain string is not lengthened."""
+    if request.api == "messages":
+        if (system := request.body.get("system")) and isinstance(system, str):
+            request = with_values(request, {("system",): [{"type": "text", "text": system}]})
+        return with_system_suffix(request, text)
+    key = messages_key(request.api)
+    messages = request.body.get(key)
+    if not isinstance(messages, list):
+        messages = [{"role": "user", "content": messages}] if messages else []
+    at = next((turn.index or 0 for turn in outline(request).turns if turn.role != "system"), len(messages))
+    added = {"role": "system", "content": text}
+    return with_values(request, {(key,): [*messages[:at], added, *messages[at:]]})
 
 
-def _with_effort(request: Request, effort: str) -> Request:
-    if request.api == "chat":
-        return request.edited(request.body | {"reasoning_effort": effort})
-    if request.api == "messages" and effort == "none":
-        return request.edited(request.body | {"thinking": {"type": "disabled"}})
-    holder = _EFFORT_HOLDERS[request.api]
-    table = request.body.get(holder)
-    level = "low" if request.api == "messages" and effort == "minimal" else effort
-    return request.edited(
-        request.body | {holder: (table if isinstance(table, dict) else {}) | {"effort": level}}
-    )
-
-
-def _went_on_thinking(opening: Sequence[Batch]) -> bool:
+def _spent_on_reasoning(opening: Sequence[Batch]) -> bool:
     """Whether the limit is going, or has gone, on reasoning, with nothing yet for the user."""
     cut = any(event == Stop("length") for batch in opening for event in batch.events)
     last = opening[-1]
     return not last.visible and (cut or (last.token and not last.final))
 
 
-def _start_again(request: Request, attempt: AttemptRecord, unused: AttemptRecord) -> None:
-    """The abandoned try was billed, so it keeps a record of its own."""
+def _start_again(request: Request, attempt: AttemptRecord, blank: AttemptRecord) -> None:
+    """The abandoned try was billed, so it gets a record of its own. `attempt` is reset for the next."""
     attempts = request.call.record.attempts
     place = next((at for at, other in enumerate(attempts) if other is attempt), len(attempts))
     abandoned = structs.replace(attempt, outcome="lost", error="the model reasons: asked again with no cap")
     attempts.insert(place, abandoned)
     for name in attempt.__struct_fields__:
-        setattr(attempt, name, getattr(unused, name))
+        setattr(attempt, name, getattr(blank, name))

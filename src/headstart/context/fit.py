@@ -18,7 +18,7 @@ from headstart.core.services import Services
 from headstart.wire.outline import outline
 
 HEADROOM = 0.95  # the share of the budget that is filled, since even a calibrated count errs
-OFF_LOOP_CHARS = 50_000
+OFF_LOOP_CHARS = 50_000  # a longer prompt is counted on a thread
 
 
 class ContextTooLong(BadRequest):
@@ -49,7 +49,7 @@ class FitContext:
             async with self._inner(draft.request) as answer:
                 yield answer
         finally:
-            self._afterwards(draft)
+            self._learn_from_answer(draft)
 
     async def _fit(self, request: Request) -> Draft:
         if outline(request).sizes.total > OFF_LOOP_CHARS:
@@ -77,22 +77,22 @@ class FitContext:
         note.compressed_messages = len({path[:2] for path in draft.texts})
         return draft
 
-    def _afterwards(self, draft: Draft) -> None:
+    def _learn_from_answer(self, draft: Draft) -> None:
         answered = draft.request.call.record.serving
         if answered is None or answered.outcome != "ok":
             return
-        if not answered.estimated and _all_in_view(draft.request):
+        if not answered.estimated and _fully_counted(draft.request):
             calibration = self._calibrations.setdefault(answered.target, Calibration())
             calibration.observe(draft.tokens, answered.usage.input_tokens)
         if self._summaries:
             self._summaries.prepare(draft, self._settings.summarizer or answered.target)
 
     def _refusal(self, needed: int) -> str:
-        whole = "the system prompt, the tools, the latest question and the latest tool results"
         mend = "shorten the prompt, or raise context.max_tokens"
         if self._compressor:
             whole = "the system prompt, the tools, the latest question, code and what is marked for caching"
         else:
+            whole = "the system prompt, the tools, the latest question and the latest tool results"
             mend += ", or set context.compress"
         return (
             f"prompt is too long: about {needed} tokens must stay whole ({whole}), "
@@ -106,7 +106,7 @@ def _measure(request: Request) -> None:
     prefix_keys(request)
 
 
-def _all_in_view(request: Request) -> bool:
+def _fully_counted(request: Request) -> bool:
     """Whether the provider counts just the text that we did: no media, stored turns or search results."""
     body = request.body
     tools = body["tools"] if isinstance(body.get("tools"), list) else []

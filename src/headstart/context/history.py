@@ -23,7 +23,7 @@ class History:
         self._steps = _steps(self._turns)
         self._asking = [at for at, turn in enumerate(self._turns) if own_words(request, turn)]
         self._users = [at for at, turn in enumerate(self._turns) if turn.role == "user"]
-        self._system = {at for at, turn in enumerate(self._turns) if turn.role == "system"}
+        self._fixed = {at for at, t in enumerate(self._turns) if t.role == "system" or t.index is None}
         opening = sum(sizes[: self._steps[0]]) if self._steps else 0
         self.room = max(room - opening, 1)  # what the system prompt leaves
         self.cuts = self._stable_cuts(sizes, _rounded(STRIDE * self.room)) if room < math.inf else [0]
@@ -34,16 +34,17 @@ class History:
 
     def earliest_cut(self, sizes: Sequence[float], room: float, pinned: Collection[int] = ()) -> int | None:
         """A stable cut if one leaves little enough; failing that, any step that does."""
-        latest = self.cuts[-1] if self.cuts else 0
-        places = [*self.cuts, *(step for step in self._steps if step > latest)]
-        found = bisect.bisect(
-            places, False, key=lambda cut: sum(sizes[at] for at in self.kept(cut, pinned)) <= room
-        )
+
+        def fits(cut: int) -> bool:
+            return sum(sizes[at] for at in self.kept(cut, pinned)) <= room
+
+        places = [*self.cuts, *(step for step in self._steps if step > self.cuts[-1])]
+        found = bisect.bisect_left(places, True, key=fits)
         return places[found] if found < len(places) else None
 
     def kept(self, cut: int, pinned: Collection[int] = ()) -> set[int]:
         """All from `cut` on, the system prompt, and the question that those turns were answering."""
-        kept = {*self._system, *pinned, *range(cut, len(self._turns))}
+        kept = {*self._fixed, *pinned, *range(cut, len(self._turns))}
         if (user := _latest(self._users, cut)) is not None:
             kept.add(user)
         asking = _latest(self._asking, cut)
@@ -52,7 +53,7 @@ class History:
             kept.update(range(self._steps[step - 1] if step else 0, self._steps[step]))
         return kept
 
-    def without_the_rest(self, request: Request, kept: Collection[int]) -> Request:
+    def keeping_only(self, request: Request, kept: Collection[int]) -> Request:
         gone = [turn for at, turn in enumerate(self._turns) if at not in kept]
         if not gone:
             return request
@@ -84,6 +85,7 @@ def own_words(request: Request, turn: Turn) -> list[Passage]:
     if turn.role == "user":
         return turn.passages
     if turn.role == "tool" and request.api == "messages":
+        # The path of a text part is (messages, n, content, n, text); a result's is another.
         return [passage for passage in turn.passages if passage.path[4:] == ("text",)]
     return []
 
@@ -103,13 +105,15 @@ def prefix_keys(request: Request) -> list[str]:
 def _steps(turns: Sequence[Turn]) -> list[int]:
     """A step opens with a user's message, or with the model's reply to tool results."""
     steps: list[int] = []
-    previous = None
+    previous, last_reply = None, -1
     for at, turn in enumerate(turns):
         if turn.role == "user" or (turn.role == "assistant" and previous in ("tool", None)):
             steps.append(at)
         elif turn.role == "tool":
-            while steps and all(other.role != "assistant" for other in turns[steps[-1] : at]):
+            while steps and steps[-1] > last_reply:
                 steps.pop()  # the user spoke between a call and its result
+        if turn.role == "assistant":
+            last_reply = at
         if turn.role != "system":
             previous = turn.role
     return steps

@@ -25,7 +25,11 @@ RETRY_SECONDS = 60
 PREPARE_FROM = 0.7  # of the budget: a conversation this full will soon be cut
 MAX_WRITERS = 16
 MAX_READS = 8  # calls for one summary; of a longer backlog, the start and the end are read
+MIN_READ_TOKENS = 2000  # that one call reads, however small the budget
 THINKING_TOKENS = 4096
+REMEMBERED_CHARS = 8 << 20
+REMEMBERED_FAILURES = 1000
+STORED_BYTES = 64 << 20
 
 _HEADING = "Summary so far:\n"
 _REPLY = "Noted."
@@ -39,11 +43,11 @@ _INSTRUCTION = (
 class Summaries:
     def __init__(self, route: str, budget: int, services: Services) -> None:
         self._route, self._services = route, services
-        self._read_chars = max(budget, 2000) * CHARS_PER_TOKEN
-        self._known: Recent[str, str] = Recent(8 << 20)
-        self._failed_at: Recent[str, float] = Recent(1000)
+        self._read_chars = max(budget, MIN_READ_TOKENS) * CHARS_PER_TOKEN
+        self._known: Recent[str, str] = Recent(REMEMBERED_CHARS)
+        self._failed_at: Recent[str, float] = Recent(REMEMBERED_FAILURES)
         self._writing: set[str] = set()
-        services.store.bound(SPACE, 64 << 20)
+        services.store.bound(SPACE, STORED_BYTES)
 
     async def add_to(self, draft: Draft) -> Literal["used", "pending"] | None:
         """Put in the summary of what was cut or, while that is being written, the one before it."""
@@ -56,15 +60,16 @@ class Summaries:
     def prepare(self, draft: Draft, model: str) -> None:
         """Start on the summary that the conversation lacks, or will need next."""
         request, cuts = draft.original, draft.cuts
-        if not cuts[-1] or self._known.get(self._key(request, cuts[-1])):
+        lacks_one = cuts[-1] and not self._known.get(self._key(request, cuts[-1]))
+        if not lacks_one:
             if draft.next_cut is None or draft.tokens < PREPARE_FROM * draft.room:
                 return
             cuts = [*cuts, draft.next_cut]
         key = self._key(request, cuts[-1])
         failed_at = self._failed_at.get(key)
-        resting = failed_at is not None and self._services.clock() < failed_at + RETRY_SECONDS
+        just_failed = failed_at is not None and self._services.clock() < failed_at + RETRY_SECONDS
         busy = key in self._writing or len(self._writing) >= MAX_WRITERS
-        if draft.summary_tokens > _FRAME_TOKENS and not (resting or busy or self._known.get(key)):
+        if draft.summary_tokens > _FRAME_TOKENS and not (just_failed or busy or self._known.get(key)):
             self._writing.add(key)
             self._services.tasks.spawn(self._write(key, request, cuts, model, draft.summary_tokens))
 

@@ -14,7 +14,13 @@ TURN_TOKENS = 4  # a chat template's own marks around each message
 MEDIA_TOKENS = 1000  # an image or a file, whose true cost only the provider knows
 RECENT_PROMPTS = 100
 MAX_MARGIN = 1.15  # over the usual scale, so that one odd prompt cannot shrink every other
+MIN_OBSERVED_TOKENS = 30  # in a shorter prompt, the template outweighs the text
+LOWEST_RATIO, HIGHEST_RATIO = 0.5, 6  # no tokenizer is further from the estimate
+DECAY = 0.7  # what earlier prompts still weigh after each new one
+# The scale is quick to rise, which keeps the budget, and slow to fall, because every move can shift a cut.
+RISE_AT, FALL_AT = 1.02, 0.9
 
+# A text is counted in C, by turning each byte into a letter for its kind and counting those.
 _KINDS = {
     b"a": string.ascii_letters.encode(),
     b"0": string.digits.encode(),
@@ -23,7 +29,8 @@ _KINDS = {
     b"3": bytes(range(0xE0, 0xF0)),  # Chinese, Japanese, Korean and Indic characters
     b"4": bytes(range(0xF0, 0x100)),  # emoji
 }
-_KIND_OF = bytes(next((kind[0] for kind, own in _KINDS.items() if byte in own), 32) for byte in range(256))
+_KIND_OF = b"".join(next((kind for kind, own in _KINDS.items() if byte in own), b" ") for byte in range(256))
+# On top of one token for each word. A long word costs one more for every seven letters.
 _TOKENS_EACH = {b"0": 0.5, b".": 0.7, b"2": 0.5, b"3": 1.0, b"4": 2.0, b"a" * 7: 1.0}
 _WORD_STARTS = (b" a", b".a", b"0a")
 
@@ -70,19 +77,17 @@ class Calibration(Struct):
     ratios: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_PROMPTS))
 
     def observe(self, estimated: int, reported: int) -> None:
-        # In a tiny prompt the template outweighs the text; and no tokenizer is this far off.
-        if estimated < 30 or not estimated / 2 <= reported <= estimated * 6:
+        if estimated < MIN_OBSERVED_TOKENS or not LOWEST_RATIO <= reported / estimated <= HIGHEST_RATIO:
             return
         if estimated > 2 * self.longest:  # what far shorter prompts showed was mostly their template
             self.ratios.clear()
         if 2 * estimated >= self.longest:
             self.ratios.append(reported / estimated)
-        self.estimated = 0.7 * self.estimated + estimated
-        self.reported = 0.7 * self.reported + reported
+        self.estimated = DECAY * self.estimated + estimated
+        self.reported = DECAY * self.reported + reported
         self.longest = max(self.longest, estimated)
         ratio = self.reported / self.estimated
-        # Quick to rise, which keeps the budget; slow to fall, because every move can shift a cut.
-        if not 0.9 * self.scale <= ratio <= 1.02 * self.scale:
+        if not FALL_AT <= ratio / self.scale <= RISE_AT:
             self.scale = ratio
 
     def room_in(self, budget: float) -> float:

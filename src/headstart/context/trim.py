@@ -15,7 +15,8 @@ from headstart.wire.outline import JsonPath, outline
 if TYPE_CHECKING:
     from headstart.context.compress.compressor import Compressor, Documents
 
-SUMMARY_SHARE, SUMMARY_TOKENS = 0.2, 500  # of the room for history, and at most
+SUMMARY_SHARE = 0.2  # of the room for history
+MAX_SUMMARY_TOKENS = 500
 
 
 @dataclass(slots=True, kw_only=True)
@@ -39,21 +40,24 @@ class Trimmer:
         self._tools, self._sizes = counts(request).tools, counts(request).turns
         self._room = room - self._tools
         self._history = History(request, self._sizes, self._room)
-        self._summary_tokens = int(min(self._history.room * SUMMARY_SHARE, SUMMARY_TOKENS))
+        self._summary_tokens = int(min(self._history.room * SUMMARY_SHARE, MAX_SUMMARY_TOKENS))
 
     async def trim(self, *, summarizing: bool) -> Draft:
         """The gentlest trim that fits or, if none does, the hardest."""
-        if sum(self._sizes) <= self._room < math.inf:
+        has_budget = self._room < math.inf  # with none, documents are always compressed
+        if has_budget and sum(self._sizes) <= self._room:
             return await self._draft(0, [], None, self._room)
         documents = self._documents(forced=False)
         least = documents.least if documents else self._sizes
         room = self._room - (self._summary_tokens if summarizing and sum(least) > self._room else 0)
-        for pinned in (self._marked_for_caching(), []):
-            if (cut := self._history.earliest_cut(least, room, pinned)) is not None:
-                draft = await self._draft(cut, pinned, documents, room)
-                if draft.tokens <= draft.room:
-                    return draft
-                break
+        pinned = self._marked_for_caching()
+        cut = self._history.earliest_cut(least, room, pinned)
+        if cut is None:
+            pinned, cut = [], self._history.earliest_cut(least, room)
+        if cut is not None:
+            draft = await self._draft(cut, pinned, documents, room)
+            if draft.tokens <= draft.room:
+                return draft
         return await self._draft(self._history.last_step, [], self._documents(forced=True), self._room)
 
     async def _draft(self, cut: int, pinned: list[int], documents: "Documents | None", room: float) -> Draft:
@@ -64,7 +68,7 @@ class Trimmer:
         saved = sum(counts(request).passages[path] - text_tokens(text) for path, text in texts.items())
         return Draft(
             original=request,
-            request=history.without_the_rest(with_values(request, texts) if texts else request, kept),
+            request=history.keeping_only(with_values(request, texts) if texts else request, kept),
             tokens=self._tools + sum(self._sizes[at] for at in kept) - saved,
             room=self._tools + self._room,
             kept=kept,

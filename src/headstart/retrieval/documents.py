@@ -8,17 +8,23 @@ from pathlib import Path
 import msgspec
 
 from headstart.core.errors import UserError
-from headstart.core.types import JsonObject
 from headstart.retrieval.chunk import Chunk
 from headstart.retrieval.passages import passages
+from headstart.tables import Row, read_rows, read_text
 
 MAX_FILE_BYTES = 256 << 20
 
 _TEXT_FIELDS = ("text", "content", "page_content", "contents", "body")
 _HEADING_OR_FENCE = re.compile(r"^(```|~~~).*?^\1|^#{1,6}[ \t]+([^\n]+)", re.M | re.S)
 _NOT_CONTENT = ["script", "style", "noscript", "template", "svg", "nav", "head"]
-_BLOCKS = (
-    "p, div, section, article, blockquote, table, ul, ol, dl, header, footer, figure, h1, h2, h3, h4, h5, h6"
+_BLOCKS = "p, div, section, article, blockquote, pre, table, ul, ol, dl, header, footer, figure"
+# Line breaks in HTML's source mean nothing, so the layout's own are marked with a private-use character.
+_BREAK = "\ue000"
+_LAYOUT = (  # elements, and what goes before and after each
+    ("h1, h2, h3", f"{_BREAK * 2}# ", _BREAK * 2),
+    (f"{_BLOCKS}, h4, h5, h6", _BREAK * 2, _BREAK * 2),
+    ("br, li, tr, dt, dd", _BREAK, ""),
+    ("td, th", " ", ""),
 )
 
 
@@ -46,14 +52,14 @@ def read_chunks(file: Path, name: str) -> list[Chunk]:
         return list(_READERS[file.suffix.lower()](file, name))
     except OSError as error:
         raise UserError(error.strerror) from error
-    except UnicodeDecodeError as error:
-        raise UserError("not UTF-8 text; save it as UTF-8") from error
+    except UserError as error:
+        raise UserError(str(error).removeprefix(str(file)).lstrip(":, ")) from error
 
 
 def _text_of(file: Path) -> str:
-    text = file.read_text(encoding="utf-8-sig")
+    text = read_text(file)
     if "\0" in text:
-        raise UserError("not UTF-8 text (it holds NUL bytes); save it as UTF-8")
+        raise UserError("not UTF-8 text (it holds NUL bytes); save the file as UTF-8")
     return text
 
 
@@ -72,19 +78,14 @@ def _html(file: Path, name: str) -> Iterator[Chunk]:
     title = page.css_first("title")
     heading = f"# {' '.join(title.text().split())}\n\n" if title else ""
     page.strip_tags(_NOT_CONTENT)
-    # Breaks in the source mean nothing, so the layout is marked with other characters until they are gone.
-    for selector, mark in (
-        (_BLOCKS + ", pre", "\ue000\ue000"),
-        ("br, li, tr, dt, dd", "\ue000"),
-        ("td, th", " "),
-    ):
+    for selector, before, after in _LAYOUT:
         for node in page.css(selector):
-            node.insert_before(mark + ("# " if node.tag in ("h1", "h2", "h3") else ""))
-            node.insert_after(mark if len(mark) > 1 else "")
-    lines = (page.body.text() if page.body else "").split("\ue000")
+            node.insert_before(before)
+            node.insert_after(after)
+    lines = (page.body.text() if page.body else "").split(_BREAK)
     text = "\n".join(" ".join(line.split()) for line in lines)
-    if "\ufffd" in text and b"\xef\xbf\xbd" not in file.read_bytes():
-        raise UserError("not UTF-8, and it declares no other charset; save it as UTF-8")
+    if "\ufffd" in text and "\ufffd".encode() not in file.read_bytes():
+        raise UserError("not UTF-8, and it declares no other charset; save the file as UTF-8")
     return _numbered(name, _sections(heading + text))
 
 
@@ -101,37 +102,30 @@ def _pdf(file: Path, name: str) -> Iterator[Chunk]:
         raise UserError(f"not a readable PDF ({error})") from error
     if not any(page.strip() for page in pages):
         raise UserError("the PDF holds no text; if it is a scan, run OCR on it first")
-    whole = [page.encode(errors="replace").decode() for page in pages]
-    return _numbered(name, [(f"page {number}", page) for number, page in enumerate(whole, 1)])
+    pages = [page.encode(errors="replace").decode() for page in pages]  # without lone surrogates
+    return _numbered(name, [(f"page {number}", page) for number, page in enumerate(pages, 1)])
 
 
 def _jsonl(file: Path, name: str) -> Iterator[Chunk]:
-    for number, line in enumerate(_text_of(file).split("\n"), 1):
-        if line.strip():
-            try:
-                yield from _record(msgspec.json.decode(line, type=JsonObject), f"{name}:{number}")
-            except (msgspec.DecodeError, RecursionError, ValueError) as error:
-                wanted = 'each line must be one JSON object with a "text"'
-                raise UserError(f"line {number}: {error}; {wanted}") from error
+    for row in read_rows(file, _TEXT_FIELDS):
+        yield from _record(row, f"{name}:{row.line}")
 
 
-def _record(record: JsonObject, place: str) -> Iterator[Chunk]:
-    fields = {key.strip().lower(): value for key, value in record.items()}
-    key = next((key for key in _TEXT_FIELDS if key in fields), None)
-    if key is None or not isinstance(fields[key], str | None):
-        raise ValueError(f"no text among its fields ({', '.join(record)})")
-    own_id = fields.get("id", fields.get("_id"))
-    name, title = (
-        place if own_id in (None, "") else str(own_id).strip(),
-        str(fields.get("title") or "").strip(),
-    )
-    metadata = msgspec.json.encode(fields["metadata"]).decode() if fields.get("metadata") else ""
-    parts = passages(fields[key] or "")
-    for number, text in enumerate(parts, 1):
-        yield Chunk(name if len(parts) == 1 else f"{name}#{number}", text, title, metadata)
+def _record(row: Row, default_id: str) -> Iterator[Chunk]:
+    text = row.get(*_TEXT_FIELDS)
+    if not isinstance(text, str | None) or row.fields.keys().isdisjoint(_TEXT_FIELDS):
+        raise row.fault(f'no text among its fields ({", ".join(row.fields)}); each line needs a "text"')
+    own_id, metadata = row.get("id"), row.get("metadata")
+    name = default_id if own_id is None else str(own_id).strip()
+    title = str(row.get("title") or "").strip()
+    shown = msgspec.json.encode(metadata).decode() if metadata else ""
+    parts = passages(text or "")
+    for number, part in enumerate(parts, 1):
+        yield Chunk(name if len(parts) == 1 else f"{name}#{number}", part, title, shown)
 
 
 def _sections(markdown: str) -> list[tuple[str, str]]:
+    """Each title and its text. Headings with no text between them make one title."""
     sections, titles, done = [], [""], 0
     for match in _HEADING_OR_FENCE.finditer(markdown):
         if match[2]:

@@ -21,6 +21,8 @@ IDENTIFIER_BOOST = 4  # to an embedding, one order number or error code is much 
 MAX_QUERY_WORDS = 64
 _SCALE = 300  # a unit vector's components stay well within 127 / 300
 
+DAMAGE = (OSError, ValueError, EOFError, msgspec.DecodeError)  # what reading a damaged index raises
+
 _IDENTIFIER = re.compile(r"\d{5}|[^\W\d][-_#]?\d{3}|\w_\w")
 
 Vector = NDArray[np.int8]

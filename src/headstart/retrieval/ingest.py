@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from headstart.core.errors import UserError
 from headstart.retrieval.documents import files_under, read_chunks
-from headstart.retrieval.index import Entry, Index, Vector, quantized, write_index
-from headstart.retrieval.shelf import Shelf
+from headstart.retrieval.index import DAMAGE, Entry, Index, Vector, quantized, write_index
+from headstart.retrieval.versions import IndexVersions
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +36,18 @@ class Ingested(msgspec.Struct, kw_only=True):
     embedded: int = 0
     reused: int = 0
     removed: int = 0
-    unreadable: dict[str, str] = {}  # file -> why; what the index held of it stays
+    unreadable: dict[str, str] = {}  # file -> why; what the index previous of it stays
     ignored: list[str] = []  # files of other kinds
 
 
-def ingest(shelf: Shelf, path: Path, embed: Embed, track: Track = lambda items, _: items) -> Ingested:
-    report = Ingested(name=shelf.name)
+def ingest(
+    versions: IndexVersions, path: Path, embed: Embed, track: Track = lambda items, _: items
+) -> Ingested:
+    report = Ingested(name=versions.name)
     files, others = files_under(path)
     report.ignored = [_name(file, path) for file in others]
-    with shelf.locked():
-        old_entries, old_vectors = _held(shelf)
+    with versions.locked():
+        old_entries, old_vectors = _current_contents(versions)
         entries = _read(track(files, "Reading"), path, old_entries, report)
         digests = [entry.digest for entry in entries]
         vectors = {entry.digest: vector for entry, vector in zip(old_entries, old_vectors, strict=True)}
@@ -56,27 +58,27 @@ def ingest(shelf: Shelf, path: Path, embed: Embed, track: Track = lambda items, 
             vectors[digest] = quantized(embed([new[digest].chunk.searchable]))[0]
 
         if entries != old_entries:  # else the version stands, and so does all that was cached from it
-            version = hashlib.sha256(msgspec.json.encode([shelf.version(), entries])).hexdigest()[:16]
-            write_index(shelf.folder / version, entries, np.stack([vectors[digest] for digest in digests]))
-            shelf.publish(version)
-        report.version = shelf.version() or ""
+            version = hashlib.sha256(msgspec.json.encode([versions.version(), entries])).hexdigest()[:16]
+            write_index(versions.folder / version, entries, np.stack([vectors[digest] for digest in digests]))
+            versions.publish(version)
+        report.version = versions.version() or ""
     return report
 
 
-def _held(shelf: Shelf) -> tuple[list[Entry], Iterable[Vector]]:
-    if version := shelf.version():
+def _current_contents(versions: IndexVersions) -> tuple[list[Entry], Iterable[Vector]]:
+    if version := versions.version():
         try:
-            index = Index(shelf.folder / version)
+            index = Index(versions.folder / version)
             return [index.entry(row) for row in range(len(index))], np.asarray(index.vectors)
-        except (OSError, ValueError, EOFError, msgspec.DecodeError) as error:
-            log.warning("the old index of %s is damaged (%s); building it anew", shelf.name, error)
+        except DAMAGE as error:
+            log.warning("the old index of %s is damaged (%s); building it anew", versions.name, error)
     return [], []
 
 
 def _read(files: Iterable[Path], root: Path, old_entries: Sequence[Entry], report: Ingested) -> list[Entry]:
-    held = defaultdict(list)
+    previous = defaultdict(list)
     for entry in old_entries:
-        held[entry.file].append(entry)
+        previous[entry.file].append(entry)
     entries: list[Entry] = []
     for file in files:
         name = _name(file, root)
@@ -85,7 +87,7 @@ def _read(files: Iterable[Path], root: Path, old_entries: Sequence[Entry], repor
             report.files += 1
         except UserError as error:
             report.unreadable[name] = str(error)
-            entries += held[name]
+            entries += previous[name]
     if not (report.files and entries):
         causes = "; ".join(f"{name}: {why}" for name, why in report.unreadable.items())
         raise UserError(causes or f"{root}: no text to index")

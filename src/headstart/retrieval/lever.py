@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -14,7 +15,7 @@ from headstart.core.handler import Answer, Handler
 from headstart.core.notes.retrieval import RetrievalNote
 from headstart.core.recent import Recent
 from headstart.core.request import Request
-from headstart.core.services import Services
+from headstart.core.types import Clock
 from headstart.retrieval.chunk import Chunk, Query, SourceFailed
 from headstart.retrieval.prompt import end_user, query_of, with_chunks
 from headstart.retrieval.sources import Sources
@@ -24,21 +25,19 @@ CHUNKS_HEADER = "x-headstart-chunks"
 HEADER_CHARS = 3000  # proxies refuse much longer headers
 ID_CHARS = 200
 REMEMBERED_CHARS = 32 << 20
+ENTRY_CHARS = 500  # what remembering a result costs beyond its text
+
+
+class _Remembered(NamedTuple):
+    expires: float
+    chunks: list[Chunk]
 
 
 class Retrieval:
-    def __init__(
-        self, inner: Handler, route: str, settings: Retrieve, sources: Sources, services: Services
-    ) -> None:
-        self._inner, self._settings, self._clock = inner, settings, services.clock
+    def __init__(self, inner: Handler, settings: Retrieve, sources: Sources, clock: Clock) -> None:
+        self._inner, self._settings, self._clock = inner, settings, clock
         self._sources = {name: sources.named(name) for name in settings.sources}
-        self._results: Recent[tuple[str, str, Query], tuple[float, list[Chunk]]] = Recent(REMEMBERED_CHARS)
-
-    def scope(self, request: Request) -> bytes:
-        """What an answer depends on beyond the request's body. Cached answers are kept apart by it."""
-        return msgspec.json.encode(
-            [end_user(request), *(source.version() for source in self._sources.values())]
-        )
+        self._results: Recent[tuple[str, str, Query], _Remembered] = Recent(REMEMBERED_CHARS)
 
     @asynccontextmanager
     async def __call__(self, request: Request) -> AsyncIterator[Answer]:
@@ -46,17 +45,16 @@ class Retrieval:
         chunks = await self._retrieve(request, note)
         async with AsyncExitStack() as exits:
             while True:
+                assembled = self._assemble(request, chunks, note)
                 try:
-                    answer = await exits.enter_async_context(
-                        self._inner(self._assemble(request, chunks, note))
-                    )
+                    answer = await exits.enter_async_context(self._inner(assembled))
                     break
                 except BadRequest as error:
                     if not chunks or error.code != "context_length_exceeded":
                         raise
                     chunks.pop()  # what we added must not be why a prompt is refused
             if chunks:
-                request.call.reply_headers.append((CHUNKS_HEADER, _listed(note.chunks)))
+                request.call.reply_headers.append((CHUNKS_HEADER, _header_value(note.chunks)))
             yield answer
 
     async def _retrieve(self, request: Request, note: RetrievalNote) -> list[Chunk]:
@@ -82,16 +80,18 @@ class Retrieval:
         try:
             await asyncio.wait(searches.values(), timeout=self._settings.deadline)
         finally:
-            note.late = [name for name, search in searches.items() if search.cancel()]
+            note.late = [name for name, search in searches.items() if not search.done()]
+            for name in note.late:
+                searches[name].cancel()
         for name in searches.keys() - note.late:
-            searches[name].result()
+            searches[name].result()  # raises a fault of our own; a source's is in the note
         return found
 
     async def _search(self, name: str, query: Query, found: list[Chunk], note: RetrievalNote) -> None:
         source, since = self._sources[name], self._clock()
         key = name, source.version(), query
-        if (remembered := self._results.get(key)) and since < remembered[0]:
-            found += remembered[1]
+        if (remembered := self._results.get(key)) and since < remembered.expires:
+            found += remembered.chunks
             note.cached.append(name)
             return
         try:
@@ -100,8 +100,8 @@ class Retrieval:
             note.failed[name] = str(error)[:300]
             return
         note.source_ms[name] = round((self._clock() - since) * 1000, 2)
-        size = 500 + len(query.text) + len(query.user or "") + len(msgspec.json.encode(found))
-        self._results.put(key, (self._clock() + self._settings.ttl, found), size)
+        size = ENTRY_CHARS + len(query.text) + len(query.user or "") + len(msgspec.json.encode(found))
+        self._results.put(key, _Remembered(self._clock() + self._settings.ttl, found), size)
 
 
 def _fused(found: Mapping[str, Sequence[Chunk]], count: int) -> list[Chunk]:
@@ -114,6 +114,6 @@ def _fused(found: Mapping[str, Sequence[Chunk]], count: int) -> list[Chunk]:
     return list(best.values())[:count]
 
 
-def _listed(ids: Sequence[str]) -> str:
+def _header_value(ids: Sequence[str]) -> str:
     listed = ", ".join(quote(name, safe=":/#") for name in ids)
     return listed if len(listed) <= HEADER_CHARS else listed[:HEADER_CHARS].rpartition(", ")[0]

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from headstart.core.recent import Recent
 from headstart.core.services import Embedder
 from headstart.retrieval.chunk import Chunk, Query, SourceFailed
-from headstart.retrieval.index import CANDIDATES, Index, Scores, Vector, best_rows, quantized
-from headstart.retrieval.shelf import Shelf
+from headstart.retrieval.index import CANDIDATES, DAMAGE, Index, Scores, Vector, best_rows, quantized
+from headstart.retrieval.versions import IndexVersions
 
 
 class QueryVectors:
@@ -29,36 +29,36 @@ class QueryVectors:
 
 
 class IndexSource:
-    def __init__(self, shelf: Shelf, vectors: QueryVectors) -> None:
-        self._shelf, self._vectors = shelf, vectors
+    def __init__(self, versions: IndexVersions, vectors: QueryVectors) -> None:
+        self._versions, self._vectors = versions, vectors
         self._open: tuple[str, Index] | None = None
         self._opening = asyncio.Lock()
 
     def version(self) -> str:
-        return self._shelf.version() or ""
+        return self._versions.version() or ""
 
     async def search(self, query: Query, found: list[Chunk]) -> None:
-        index = await self.current()
-        nearness = asyncio.create_task(self._cosines(index, query))
+        try:
+            await self._search(await self._current(), query, found)
+        except DAMAGE as error:
+            raise SourceFailed(f"the index is damaged ({error}); run headstart index again") from error
+
+    async def _search(self, index: Index, query: Query, found: list[Chunk]) -> None:
+        by_vectors = asyncio.create_task(self._cosines(index, query))
         try:
             keywords, found[:] = await asyncio.to_thread(_by_keywords, index, query)
-            cosines = await nearness
+            cosines = await by_vectors
         finally:
-            nearness.cancel()
+            by_vectors.cancel()
         found[:] = await asyncio.to_thread(_best, index, keywords, cosines, query.top_k)
 
-    async def current(self) -> Index:
+    async def _current(self) -> Index:
         async with self._opening:
             version = self.version()
             if not version:
-                raise SourceFailed(f"nothing is indexed yet; run: headstart index {self._shelf.name} PATH")
+                raise SourceFailed(f"nothing is indexed yet; run: headstart index {self._versions.name} PATH")
             if self._open is None or self._open[0] != version:
-                try:
-                    self._open = version, await asyncio.to_thread(Index, self._shelf.folder / version)
-                except (OSError, ValueError, EOFError) as error:
-                    raise SourceFailed(
-                        f"the index is damaged ({error}); run headstart index again"
-                    ) from error
+                self._open = version, await asyncio.to_thread(Index, self._versions.folder / version)
             return self._open[1]
 
     async def _cosines(self, index: Index, query: Query) -> NDArray[np.float64]:

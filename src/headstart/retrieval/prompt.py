@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from headstart.core.request import Request
 from headstart.retrieval.chunk import Chunk
@@ -41,14 +40,8 @@ def with_chunks(request: Request, question: Turn, chunks: Sequence[Chunk]) -> Re
     last = question.passages[-1]
     if last.path[-1] != "text":
         return with_values(request, {last.path: _inserted(found, last.text)})
-    parts: list[Any] = at(request.body, last.path[:-2])
-    place = int(last.path[-2])
-    marked = [
-        number
-        for number, part in enumerate(parts)
-        if isinstance(part, dict) and any(map(part.get, CACHE_MARKS))
-    ]
-    if not marked or marked[-1] < place:
+    parts, place = at(request.body, last.path[:-2]), int(last.path[-2])
+    if not any(isinstance(part, dict) and any(map(part.get, CACHE_MARKS)) for part in parts[place:]):
         return with_values(request, {last.path: _inserted(found, last.text)})
     added = {"type": parts[place]["type"], "text": found}
     return with_values(request, {last.path[:-2]: [*parts, added]})

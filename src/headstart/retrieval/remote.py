@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 
@@ -19,7 +18,7 @@ class _Found(msgspec.Struct):
     text: str
     id: str | int | None = None
     title: str | None = None
-    metadata: Any = None
+    metadata: object = None
 
 
 class _Reply(msgspec.Struct):
@@ -47,9 +46,8 @@ class HttpSource:
             response.close()
         for number, item in enumerate(reply.chunks[: query.top_k], 1):
             metadata = msgspec.json.encode(item.metadata).decode() if item.metadata else ""
-            found.append(
-                Chunk(str(number if item.id is None else item.id), item.text, item.title or "", metadata)
-            )
+            name = str(number if item.id is None else item.id)
+            found.append(Chunk(name, item.text, item.title or "", metadata))
 
 
 def _headers(name: str, settings: Source, environ: Mapping[str, str]) -> list[Header]:

@@ -3,16 +3,20 @@
 import asyncio
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
+
+import msgspec
 
 from headstart.config.schema import Config
 from headstart.core.errors import CallError
+from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.providers.transport import Transport
 from headstart.retrieval.chunk import Chunk, Query, SourceFailed
+from headstart.retrieval.prompt import end_user
 from headstart.retrieval.remote import HttpSource
-from headstart.retrieval.shelf import Shelf
+from headstart.retrieval.versions import IndexVersions
 
 if TYPE_CHECKING:
     from headstart.retrieval.local import IndexSource, QueryVectors
@@ -48,6 +52,10 @@ class Sources:
                 self._sources[name] = self._index(name)
         return self._sources[name]
 
+    def scope(self, names: Sequence[str], request: Request) -> bytes:
+        """What an answer depends on beyond the request's body. Cached answers are kept apart by it."""
+        return msgspec.json.encode([end_user(request), *(self.named(name).version() for name in names)])
+
     async def ready(self) -> None:
         """Wait a while for indexes and the embedding model to load. Until they have, keywords alone serve."""
         if self._warming:
@@ -57,7 +65,7 @@ class Sources:
         from headstart.retrieval.local import IndexSource, QueryVectors
 
         self._vectors = self._vectors or QueryVectors(self._services.embedder)
-        source = IndexSource(Shelf(self._services.data_dir, name), self._vectors)
+        source = IndexSource(IndexVersions(self._services.data_dir, name), self._vectors)
         self._warming.append(self._services.tasks.spawn(self._warm(name, source)))
         return source
 

@@ -22,9 +22,11 @@ _SIGNS = (
 _CODE_LINE = re.compile("|".join(_SIGNS))
 _SENTENCE = re.compile(r"\w[\w':,]* [\w':,]+ \w|.*\?\s?$")  # as a question after the code would be
 _LONGEST_LINE = 300
+_SOURCE_FILE_SHARE = 0.2  # of the lines that must look like code, which in docstrings and data they do not
 
 
 def is_code(paragraph: str) -> bool:
+    """Half of its lines look like code, where an indented line or a comment counts as half of one."""
     lines = _lines(paragraph)
     signs = list(map(_is_sign, lines))
     nested = sum(not sign and line[0] in " \t#" for sign, line in zip(signs, lines, strict=True))
@@ -37,7 +39,7 @@ def is_source_file(text: str) -> bool:
     opens = bool(lines) and (_is_sign(lines[0]) or lines[0].startswith(('"""', 'r"""')))
     if not opens or (_SENTENCE.match(lines[-1]) and not _is_sign(lines[-1])):
         return False
-    return any(map(_DEFINITION.match, lines)) and 5 * sum(map(_is_sign, lines)) >= len(lines)
+    return any(map(_DEFINITION.match, lines)) and sum(map(_is_sign, lines)) / len(lines) >= _SOURCE_FILE_SHARE
 
 
 def definitions(paragraphs: Iterable[str], *, all_code: bool = False) -> Iterator[tuple[str, bool]]:

@@ -14,11 +14,14 @@ from headstart.core.request import Request
 from headstart.wire.outline import JsonPath, Passage, outline
 
 SHARE = 1 / 3  # documents are cut to this share before any history is dropped for their sake
+ROOM_SHARE = 1 / 4  # or to this share of the room, if that is less
+REFILL_SHARE = 2 / 3  # of the free room, when compressing anew: the next few steps then need not
 LONG_TOKENS = 300  # a user's message from this size on is taken to hold documents
 SHORT_TOKENS = 50  # no turn below this size is worth taking apart
 MAX_TOKENS = 1_000_000  # more would take many seconds, and is left to be refused
 EARLIER_QUESTIONS = 2  # that help to rank documents for a follow-up
 ENTRY_CHARS = 200  # what remembering a turn costs beyond its text
+REMEMBERED_CHARS = 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +32,12 @@ class Sent:
     question: str = ""  # the prefix key of the question that they were compressed for
 
 
+SENT_WHOLE = Sent()
+
+
 class Compressor:
     def __init__(self) -> None:
-        self._sent: Recent[str, Sent] = Recent(16 << 20)
+        self._sent: Recent[str, Sent] = Recent(REMEMBERED_CHARS)
 
     def documents(self, request: Request, room: float, *, forced: bool = False) -> "Documents":
         """`forced` is for when the only other way out is an error."""
@@ -45,13 +51,13 @@ class Compressor:
         for at, turn in enumerate(turns):
             if at == question:
                 # It may be all question, so it stays whole for as long as it can.
-                long = LONG_TOKENS if room == math.inf else room - system
+                threshold = LONG_TOKENS if room == math.inf else room - system
             elif room < math.inf and (turn.role == "tool" or at > answered):
-                long = SHORT_TOKENS
+                threshold = SHORT_TOKENS
             else:
-                long = min(LONG_TOKENS, room / 2)
+                threshold = min(LONG_TOKENS, room / 2)
             sent = self._sent.get(keys[at])
-            if turn.role in ("user", "tool") and (forced or (sizes[at] >= long and sent != Sent())):
+            if turn.role in ("user", "tool") and (forced or (sizes[at] >= threshold and sent != SENT_WHOLE)):
                 documents.add(at, None if forced else sent)
         return documents
 
@@ -64,7 +70,7 @@ class Compressor:
             before = tuple(passage.text for passage in turns[at].passages)
             after = tuple(texts.get(passage.path, passage.text) for passage in turns[at].passages)
             if after == before:
-                self._sent.put(keys[at], Sent(), ENTRY_CHARS)
+                self._sent.put(keys[at], SENT_WHOLE, ENTRY_CHARS)
             else:
                 self._sent.put(keys[at], Sent(after, question), ENTRY_CHARS + sum(map(len, after)))
 
@@ -75,43 +81,44 @@ class Documents:
     def __init__(self, request: Request, room: float, question: int | None) -> None:
         self._request, self._turns, self._sizes = request, outline(request).turns, counts(request).turns
         self._room, self._question = room, question
-        self._open: dict[int, list[Passage]] = {}
-        self._spare: dict[int, int] = {}  # the tokens in those passages
-        self._as_before: dict[int, dict[JsonPath, str]] = {}
+        # Each by the turn's position in the outline.
+        self._passages: dict[int, list[Passage]] = {}  # those that may be compressed
+        self._tokens: dict[int, int] = {}  # of those passages
+        self._as_before: dict[int, dict[JsonPath, str]] = {}  # how they were last sent, if that still serves
         self.least: list[float] = list(self._sizes)  # what each turn can be brought down to
 
     def add(self, at: int, sent: Sent | None) -> None:
         turn, request = self._turns[at], self._request
-        spoken = own_words(request, turn) if turn.role == "tool" else []
-        passages = [p for p in turn.passages if p not in spoken and not is_marked_for_caching(request, p)]
+        spoken = {p.path for p in own_words(request, turn)} if turn.role == "tool" else set()
+        passages = [p for p in turn.passages if not (p.path in spoken or is_marked_for_caching(request, p))]
         if not passages:
             return
-        self._open[at] = passages
-        self._spare[at] = spare = sum(counts(request).passages[passage.path] for passage in passages)
-        self.least[at] += min(spare * SHARE, self._room / 4) - spare
+        self._passages[at] = passages
+        self._tokens[at] = sum(counts(request).passages[passage.path] for passage in passages)
+        self.least[at] += self._shrunk(at) - self._tokens[at]
         if sent and len(sent.texts) == len(turn.passages) and self._still_apt(sent):
-            before = zip(turn.passages, sent.texts, strict=True)
-            self._as_before[at] = {passage.path: text for passage, text in before if passage in passages}
+            before = {passage.path: text for passage, text in zip(turn.passages, sent.texts, strict=True)}
+            self._as_before[at] = {passage.path: before[passage.path] for passage in passages}
 
     async def compressed(self, kept: Collection[int], room: float) -> dict[JsonPath, str]:
         """New texts that bring the kept turns within `room`, as far as that can be done."""
-        opened = [at for at in self._open if at in kept]
-        free = room - sum(self._sizes[at] for at in kept) + sum(self._spare[at] for at in opened)
+        candidates = [at for at in self._passages if at in kept]
+        free = room - sum(self._sizes[at] for at in kept) + sum(self._tokens[at] for at in candidates)
         # What was sent compressed is sent the same way again while it fits, for the prefix cache's sake.
-        texts = {path: text for at in opened for path, text in self._as_before.get(at, {}).items()}
-        fresh = [at for at in opened if at not in self._as_before]
-        least = sum(self.least[at] - self._sizes[at] + self._spare[at] for at in fresh)
-        taken = sum(map(text_tokens, texts.values()))
-        if taken + least > free:
-            # Compress anew, and leave space, so that the next few steps need not.
-            texts, fresh, free, taken = {}, opened, free * (2 / 3 if texts else 1), 0
-        tokens = least if room == math.inf else free - taken
-        if not (fresh and tokens < sum(self._spare[at] for at in fresh) <= MAX_TOKENS):
+        texts = {path: text for at in candidates for path, text in self._as_before.get(at, {}).items()}
+        fresh = [at for at in candidates if at not in self._as_before]
+        least = sum(map(self._shrunk, fresh))
+        allowed = least if room == math.inf else free - sum(map(text_tokens, texts.values()))
+        if texts and allowed < least:
+            texts, fresh, allowed = {}, candidates, REFILL_SHARE * free
+        if not (fresh and allowed < sum(self._tokens[at] for at in fresh) <= MAX_TOKENS):
             return texts
-        documents = [passage for at in fresh for passage in self._open[at]]
-        return texts | await asyncio.to_thread(
-            compress, documents, self._asking(), int(tokens), self._earlier()
-        )
+        documents = [passage for at in fresh for passage in self._passages[at]]
+        asking, earlier = self._asking(), self._earlier()
+        return texts | await asyncio.to_thread(compress, documents, asking, int(allowed), earlier)
+
+    def _shrunk(self, at: int) -> float:
+        return min(self._tokens[at] * SHARE, self._room * ROOM_SHARE)
 
     def _still_apt(self, sent: Sent) -> bool:
         if self._question is None:

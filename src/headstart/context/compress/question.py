@@ -10,7 +10,7 @@ from headstart.context.compress.pieces import Piece
 REACH_TOKENS = 150  # how far from either end of the message the question is looked for
 FAR_TOKENS = 600  # the same for a labelled one, which long instructions may surround
 ASIDE_TOKENS = 40  # a paragraph this short, at either end, is likely an instruction
-MAX_STRAYS = 2  # a sign that is more common than this belongs to the documents
+MAX_MATCHES = 2  # a sign that is more common than this belongs to the documents
 
 _LABEL = re.compile(r"\W{0,4}(?:(?:user|my|the)[ _])?(?:question|query)\W{0,3}[:>]", re.I)
 _QUESTION_MARK = re.compile(r".*[?\uff1f]\W{0,8}$", re.S)
@@ -33,10 +33,10 @@ class Question:
 
 def find_question(pieces: Sequence[Piece]) -> Question:
     prose = [piece for piece in pieces if piece.kind == "sentence" and piece.text.strip()]
-    asides = _strays([piece for piece in pieces if piece.kind == "json"], _LABEL)
+    asides = _rare_matches([piece for piece in pieces if piece.kind == "json"], _LABEL)
     if not prose:  # whatever is asked is in the code, or in a member of the JSON
         return Question(_text(asides), "", [piece for piece in pieces if piece.kind != "json"], asides)
-    sign, at, closes = _asking(prose)
+    sign, at, closes = _locate(prose)
     first, last = _line_around(prose, at)
     if sign is _LABEL:  # which may stand on a line of its own
         first = at
@@ -45,13 +45,13 @@ def find_question(pieces: Sequence[Piece]) -> Question:
     required = prose[first:] if closes else prose[: last + 1]
     if sign is None:  # nothing reads as a question, so it may as well be the opening line, or further in
         focus = focus + _aside(prose, prose[0])
-        asides += _strays(prose, _LABEL) or _strays(prose, _QUESTION_MARK)
+        asides += _rare_matches(prose, _LABEL) or _rare_matches(prose, _QUESTION_MARK)
     neighbours = [prose[0], prose[-1], prose[at], *prose[max(first - 1, 0) : first]]
     asides += [piece for near in neighbours for piece in _aside(prose, near)]
     return Question(_text(focus), _text(required + asides), _with_its_code(pieces, required), asides)
 
 
-def _asking(prose: Sequence[Piece]) -> tuple[re.Pattern[str] | None, int, bool]:
+def _locate(prose: Sequence[Piece]) -> tuple[re.Pattern[str] | None, int, bool]:
     """The sign that was found, the piece that shows it, and whether it follows the documents."""
     for sign, reach in _SEARCHES:
         head = range(_within(prose, reach))
@@ -64,13 +64,14 @@ def _asking(prose: Sequence[Piece]) -> tuple[re.Pattern[str] | None, int, bool]:
 
 
 def _within(pieces: Sequence[Piece], reach: int) -> int:
+    """How many of the first pieces fit in `reach` tokens; at least one."""
     totals = itertools.accumulate(piece.tokens for piece in pieces)
     return max(sum(1 for _ in itertools.takewhile(lambda total: total <= reach, totals)), 1)
 
 
-def _strays(pieces: Sequence[Piece], sign: re.Pattern[str]) -> list[Piece]:
+def _rare_matches(pieces: Sequence[Piece], sign: re.Pattern[str]) -> list[Piece]:
     found = [piece for piece in pieces if sign.match(piece.text)]
-    return found if len(found) <= MAX_STRAYS else []
+    return found if len(found) <= MAX_MATCHES else []
 
 
 def _text(pieces: Sequence[Piece]) -> str:
@@ -86,6 +87,8 @@ def _line_around(prose: Sequence[Piece], at: int) -> tuple[int, int]:
 
 
 def _extent(prose: Sequence[Piece], at: int, ending: re.Pattern[str]) -> tuple[int, int]:
+    """The first and the last piece of the run around `at` that no `ending` breaks."""
+
     def joined(left: int) -> bool:
         return not (prose[left].ends_text or ending.search(prose[left].text[-20:]))
 
@@ -98,6 +101,7 @@ def _extent(prose: Sequence[Piece], at: int, ending: re.Pattern[str]) -> tuple[i
 
 
 def _aside(prose: Sequence[Piece], member: Piece) -> list[Piece]:
+    """The paragraph that holds a piece, if it is short enough to be an instruction."""
     block = [piece for piece in prose if piece.block == member.block]
     return block if sum(piece.tokens for piece in block) <= ASIDE_TOKENS else []
 

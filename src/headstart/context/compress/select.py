@@ -11,6 +11,7 @@ from headstart.wire.outline import JsonPath, Passage
 
 REPEAT_CHARS = 30  # shorter pieces, such as "Yes." or a number, recur without being repeats
 MAX_TRIES = 8
+FINE_TRIES = 4  # these aim just under the size; the rest step down by a third
 
 
 def compress(
@@ -35,13 +36,13 @@ def compress(
 
     # What gaps and JSON's own punctuation cost is known only once the text is put together.
     allowed = tokens
-    for tries_left in reversed(range(MAX_TRIES)):
+    for tried in range(MAX_TRIES):
         kept = _choose(ranked, required, allowed)
         texts = _rendered(documents, trees, kept)
         taken = sum(map(text_tokens, texts.values()))
         if taken <= tokens or allowed <= 0:
             break
-        allowed = min(allowed * tokens // taken, allowed - 2) if tries_left > 3 else allowed * 2 // 3
+        allowed = min(allowed * tokens // taken, allowed - 2) if tried < FINE_TRIES else allowed * 2 // 3
     # One definition too large to keep: a refusal says more than a file with nothing in it.
     code = {piece for piece in pieces if piece.kind == "code"}
     return {} if code - required and kept == required else texts

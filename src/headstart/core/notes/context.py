@@ -1,6 +1,8 @@
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
+
+Spared: TypeAlias = Literal["tools", "schema", "reasoning"]
 
 
 class ContextNote(Struct, omit_defaults=True):
@@ -14,6 +16,6 @@ class ContextNote(Struct, omit_defaults=True):
 class CapNote(Struct, omit_defaults=True):
     # Set only where the route's limit was the one in force: it cut the answer if `stop` is "length".
     limit: int | None = None
-    spared: Literal["tools", "schema", "reasoning"] | None = None  # why the cap was not applied
+    spared: Spared | None = None  # why the cap was not applied
     brevity: bool = False
     reasoning_effort: str | None = None  # the route's default, where it was applied

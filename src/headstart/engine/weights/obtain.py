@@ -35,7 +35,5 @@ async def _prepare(source: Source, bits: Bits | None) -> None:
             await child.ended()
             if not child.succeeded:
                 output.seek(0)
-                cause = (
-                    output.read().decode(errors="replace").strip() or f"its preparation {child.how_it_ended}"
-                )
-                raise EngineFailed(f"{source.name}: {cause}")
+                cause = output.read().decode(errors="replace").strip()
+                raise EngineFailed(f"{source.name}: {cause or f'its preparation {child.how_it_ended}'}")

@@ -13,7 +13,7 @@ from headstart.core.errors import UserError
 FORMAT = "v1"  # of the files, the way words are stemmed, and the embedding model
 
 
-class Shelf:
+class IndexVersions:
     def __init__(self, data_dir: Path, name: str) -> None:
         self.name = name
         self.folder = data_dir / "indexes" / FORMAT / quote(name, safe="").replace(".", "%2E")

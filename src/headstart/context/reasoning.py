@@ -1,0 +1,53 @@
+"""Whether a model will reason about a request, in each API's own fields."""
+
+from headstart.config.context import Effort
+from headstart.core.request import Request
+from headstart.providers.target import Target
+from headstart.wire.documents import count, field
+
+
+def can_reason(target: Target) -> bool:
+    abilities = target.settings.abilities
+    return target.quirks.efforts != () and (abilities is None or "reasoning" in abilities)
+
+
+def will_reason(request: Request, target: Target, default: Effort | None) -> bool:
+    quirks = target.quirks
+    if not can_reason(target):
+        return False
+    if quirks.efforts is not None and "none" not in quirks.efforts:  # it cannot be turned off
+        return True
+    if setting := requested_effort(request) or default:
+        return setting not in ("disabled", "none")
+    # A known provider's abilities cover all of its models; an unknown one's were written for this model.
+    return quirks.thinks_unasked or (target.settings.abilities is not None and not target.provider.kind)
+
+
+def requested_effort(request: Request) -> object:
+    """None where the request leaves it to the model."""
+    return (
+        field(request.body, "thinking", "type")
+        or field(request.body, "reasoning_effort")
+        or field(request.body, "reasoning", "effort")
+        or field(request.body, "output_config", "effort")
+    )
+
+
+def thinking_budget(request: Request) -> int:
+    return count(request.body, "thinking", "budget_tokens")
+
+
+def with_effort(request: Request, effort: Effort) -> Request:
+    if request.api == "chat":
+        return request.edited(request.body | {"reasoning_effort": effort})
+    if request.api == "responses":
+        return _with_effort_in(request, "reasoning", effort)
+    if effort == "none":
+        return request.edited(request.body | {"thinking": {"type": "disabled"}})
+    return _with_effort_in(request, "output_config", "low" if effort == "minimal" else effort)
+
+
+def _with_effort_in(request: Request, key: str, effort: Effort) -> Request:
+    table = request.body.get(key)
+    others = table if isinstance(table, dict) else {}
+    return request.edited(request.body | {key: others | {"effort": effort}})
