@@ -4,8 +4,10 @@ import openai
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
+from sqlalchemy import select
 
 from headstart.bench.simulated import Fault, Model
+from headstart.ledger.sql.tables.claims import claims
 from tests.support.gateway import ask
 from tests.support.keys import make_key
 from tests.support.waiting import eventually
@@ -97,8 +99,15 @@ async def test_a_job_resumes_in_the_next_gateway_on_postgresql(gateway, simulate
     await provider.until(lambda: len(provider.received) > 7)
     await first.stop()
     model.faults, before = (), len(provider.received)
-    job, results = await batches(await gateway(config)).finish(job)
+    second = await gateway(config)
+    job, results = await batches(second).finish(job)
     assert (job.request_counts.completed, len(results), len(provider.received) - before) == (20, 20, 17)
+
+    async def unclaimed():
+        names = await second.core.ledger.database.read(lambda db: db.scalars(select(claims.c.name)).all())
+        return job.id not in names
+
+    await eventually(unclaimed)
 
 
 async def test_files_and_their_errors(gateway, batches):

@@ -9,6 +9,8 @@ from headstart.bench.simulated import Fault, Model
 from tests.support.gateway import HEADSTART, ask, headstart, write_config
 from tests.support.waiting import wait_until
 
+KIND = ask("m") | {"messages": [{"role": "system", "content": "Be kind."}, *ask("m")["messages"]]}
+
 
 def test_after_kill_9_a_job_resumes_and_each_line_has_one_result(simulated_in_thread, tmp_path):
     model = Model(reply=lambda call: f"Re: {call.question}", script=[None] * 1200, faults=[Fault("stall")])
@@ -16,15 +18,8 @@ def test_after_kill_9_a_job_resumes_and_each_line_has_one_result(simulated_in_th
     source.write_text(
         "\n".join(json.dumps({"custom_id": f"c{n}", "body": ask("sim/m", f"{n}")}) for n in range(1500))
     )
-    command = [
-        "batch",
-        source,
-        "--out",
-        out,
-        "--json",
-        "--config",
-        write_config(tmp_path, provider.toml("sim")),
-    ]
+    config = write_config(tmp_path, provider.toml("sim"))
+    command = ["batch", source, "--out", out, "--json", "--config", config]
     with subprocess.Popen([*HEADSTART, *command], stderr=subprocess.DEVNULL) as first:
         wait_until(lambda: len(provider.received) > 1300)
         first.kill()
@@ -38,6 +33,7 @@ def test_after_kill_9_a_job_resumes_and_each_line_has_one_result(simulated_in_th
     ]
     assert answers == [(f"c{n}", f"Re: {n}") for n in range(1500)]
     assert len(provider.received) - before < 1500
+    assert not list(tmp_path.rglob("locks/batch_*"))
 
 
 def test_a_table_through_a_running_gateway_and_a_second_run_for_what_failed(
@@ -69,6 +65,11 @@ def test_a_table_through_a_running_gateway_and_a_second_run_for_what_failed(
             {"text": "x"},
             ask("m", 'x as {"a": {"b": 1}}'),
         ),
+        (Reading(), ask("m", reasoning_effort="low", stop="."), ask("m", reasoning_effort="low", stop=".")),
+        (Reading(model="m", template="Read {url}"), {"url": "a.example"}, ask("m", "Read a.example")),
+        (Reading(model="m", template="{temperature} C"), {"temperature": 25}, ask("m", "25 C")),
+        (Reading(model="m", system="Be kind."), {"prompt": "Hello", "system": "Be curt."}, KIND),
+        (Reading(system="Be kind."), {"body": ask("m")}, KIND),
         (Reading(), {"prompt": "Hello"}, "the request names no model; pass --model"),
         (Reading(model="m", template="{text}"), {"txt": "x"}, "no column named text, only txt"),
         (Reading(), {"body": ask("m", json.loads("[" * 200 + "]" * 200))}, "the body is nested too deeply"),

@@ -54,7 +54,13 @@ async def test_anthropic_is_given_a_job_once_although_the_gateway_restarts(gatew
         assert request.headers["x-api-key"] == "the-providers-key" and request.headers["anthropic-version"]
         if request.path.endswith("/results"):
             return web.Response(text="\n".join(map(json.dumps, outcomes)))
-        orders.append(await request.json()) if request.method == "POST" else looks.append(request.path)
+        if request.path.endswith("/cancel"):
+            state["processing_status"] = "ended"
+            return web.json_response({"error": {"message": "it has ended"}}, status=400)
+        if request.method == "POST":
+            orders.append(await request.json())
+        else:
+            looks.append(request.path)
         return web.json_response(state, status=503 if len(looks) == 1 else 200)
 
     app = web.Application()
@@ -65,14 +71,13 @@ async def test_anthropic_is_given_a_job_once_although_the_gateway_restarts(gatew
         job = await batches(first).begin([ask("anthropic/m")] * 3, metadata=HALF_PRICE)
         await eventually(lambda: len(looks) > 1)
         await first.stop()
-        state["processing_status"] = "ended"
-        second = await gateway(config, environ={"ANTHROPIC_API_KEY": "the-providers-key"})
-        job, results = await batches(second).finish(job)
+        second = batches(await gateway(config, environ={"ANTHROPIC_API_KEY": "the-providers-key"}))
+        await second.sdk.batches.cancel(job.id)  # too late: what is paid for is still collected
+        job, results = await second.finish(job)
 
     [order] = orders
-    assert [(each["params"]["model"], "max_tokens" in each["params"]) for each in order["requests"]] == [
-        ("m", True)
-    ] * 3
+    sent = [each["params"] for each in order["requests"]]
+    assert len(sent) == 3 and all(params["model"] == "m" and "max_tokens" in params for params in sent)
     assert results[0]["response"]["body"]["choices"][0]["message"]["content"] == "Hi"
     assert "expired" in results[1]["error"]["message"] and "without it" in results[2]["error"]["message"]
     assert job.cost_usd == 1

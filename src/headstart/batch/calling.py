@@ -14,7 +14,7 @@ from headstart.wire.answers import whole_answer
 
 TRIES = 3
 FIRST_PAUSE_SECONDS = 1.0
-HOPELESS_SECONDS = 600  # of nothing but rate limits, after which they count as failures
+MAX_REFUSED_SECONDS = 600  # of nothing but rate limits, after which they count as failures
 _BUSY = (429, 529)
 
 
@@ -32,10 +32,10 @@ async def call_line(gateway: Gateway, job: Job, line: Line, pace: Pace) -> Resul
             result = await perform(gateway, line, request, handler)
         except CallError as error:
             pause = FIRST_PAUSE_SECONDS * 2**failures if error.retry_after is None else error.retry_after
-            if _busy(error) and gateway.clock() - pace.passed_at < HOPELESS_SECONDS:
-                # The provider's word holds for every line; a slot given to an interactive call, for this one.
+            if _busy(error) and gateway.clock() - pace.passed_at < MAX_REFUSED_SECONDS:
+                # A provider's limit pauses every line; one of our own, such as a lost slot, only this one.
                 pace.refused(sent_at, pause if isinstance(error, Refused) else 0)
-            elif (failures := failures + 1) >= TRIES or not (error.status >= 500 or error.status == 408):
+            elif (failures := failures + 1) >= TRIES or not _transient(error):
                 return refused(line, call_id, error)
             await asyncio.sleep(pause)
         else:
@@ -53,6 +53,10 @@ async def perform(gateway: Gateway, line: Line, request: Request, handler: Handl
         body = batches[0].raw if line.endpoint == EMBEDDINGS else whole_answer(request, batches)
     record = request.call.record
     return answered(line, record.id, body, await gateway.ledger.prices.known_cost(record))
+
+
+def _transient(error: CallError) -> bool:
+    return error.status >= 500 or error.status == 408
 
 
 def _busy(error: CallError) -> bool:

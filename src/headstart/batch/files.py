@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Executable, select
 
 from headstart.batch.job import Job, output_file
 from headstart.batch.jobs import Jobs
@@ -41,24 +41,20 @@ class Files:
         size = number = 0
         try:
             async for data in pieces:
-                insert = file_pieces.insert().values(file=file.id, number=number, data=data)
-                await self._database.write(lambda db: db.execute(insert))  # noqa: B023
+                await self._execute(file_pieces.insert().values(file=file.id, number=number, data=data))
                 size, number = size + len(data), number + 1
         except BaseException:
             await self.delete(file.id)
             raise
-        await self._database.write(
-            lambda db: db.execute(files.update().where(files.c.id == file.id).values(size=size))
-        )
+        await self._execute(files.update().where(files.c.id == file.id).values(size=size))
         return msgspec.structs.replace(file, size=size)
 
     async def add_outputs(self, job: Job) -> None:
         for ok, name in [(True, "output"), (False, "errors")]:
             if size := await self._jobs.size_of_results(job.id, ok):
                 file_id, filename = output_file(job.id, ok=ok), f"{job.id}_{name}.jsonl"
-                await self._insert(
-                    File(file_id, job.owner, time.time(), filename, "batch_output", size, job.id)
-                )
+                file = File(file_id, job.owner, time.time(), filename, "batch_output", size, job.id)
+                await self._insert(file)
 
     async def owned_by(self, owner: str, file_id: str | None = None) -> list[File]:
         whole = (files.c.owner == owner) & files.c.size.is_not(None)
@@ -72,10 +68,7 @@ class Files:
                 after = results[-1].number
             return
         for number in itertools.count():
-            query = select(file_pieces.c.data).where(
-                file_pieces.c.file == file.id, file_pieces.c.number == number
-            )
-            if (data := await self._database.read(lambda db: db.scalar(query))) is None:  # noqa: B023
+            if (data := await self._piece(file.id, number)) is None:
                 return
             yield data
 
@@ -93,6 +86,14 @@ class Files:
             for ok in (True, False):
                 await self.delete(output_file(job.id, ok=ok))
             await self._jobs.delete(job.id)
+
+    async def _piece(self, file_id: str, number: int) -> bytes | None:
+        query = select(file_pieces.c.data).filter_by(file=file_id, number=number)
+        data: bytes | None = await self._database.read(lambda db: db.scalar(query))
+        return data
+
+    async def _execute(self, statement: Executable) -> None:
+        await self._database.write(lambda db: db.execute(statement))
 
     async def _insert(self, file: File) -> None:
         await self._database.write(lambda db: insert_new(db, files, [msgspec.structs.asdict(file)]))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -12,8 +13,8 @@ import msgspec
 from headstart.batch.calling import perform, request_for
 from headstart.batch.job import EMBEDDINGS, Line, Part, crashed, refused, unsent
 from headstart.batch.progress import Progress
-from headstart.batch.vendors import Outcome, vendor_for
-from headstart.core.errors import CallError, Forbidden
+from headstart.batch.vendors import VENDORS, Outcome, Vendor, vendor_for
+from headstart.core.errors import CallError, Forbidden, Refused
 from headstart.core.events import Batch, Usage
 from headstart.core.handler import Answer
 from headstart.core.record import AttemptRecord
@@ -49,7 +50,8 @@ class Handoff:
                 break
             if line.number not in handed:
                 await self._gather(line)
-        await self._submit_gathered()
+        if not progress.stopping:
+            await self._submit_gathered()
         for part in list(progress.job.parts):
             await self._collect(part)
 
@@ -78,8 +80,8 @@ class Handoff:
         if key and (key.revoked or key.limited or not key.allows(route)):
             raise Forbidden(f"half price needs a key that may use {route!r} and has no rate or spend limit")
         targets = gateway.pipeline.routes.reach(route).targets
-        target = next((each for each in targets if each.provider.kind in ("openai", "anthropic")), targets[0])
-        vendor_for(target, gateway.transport)
+        target = next((each for each in targets if each.provider.kind in VENDORS), targets[0])
+        vendor_for(target, gateway.transport)  # refuses a target without a batch API
         if line.endpoint == EMBEDDINGS:
             return target, EMBEDDINGS, msgspec.json.encode({**line.body, "model": target.model})
         api = target.api_for(request.api)
@@ -94,24 +96,23 @@ class Handoff:
             vendor = vendor_for(self._gateway.registry.target(target), self._gateway.transport)
             bodies = {str(line.number): body for line, body in group}
             try:
-                batch = await self._patiently(partial(vendor.submit, path, bodies), SUBMIT_TRIES)
+                batch = await self._retrying(partial(vendor.submit, path, bodies), SUBMIT_TRIES)
             except CallError as error:
                 for line, _ in group:
                     await self._progress.add(refused(line, "", error))
             else:
-                part = Part(batch, target, [line.number for line, _ in group])
-                await self._progress.change(lambda job: job.parts.append(part))  # noqa: B023
+                await self._remember(Part(batch, target, [line.number for line, _ in group]))
+
+    async def _remember(self, part: Part) -> None:
+        await self._progress.change(lambda job: job.parts.append(part))
 
     async def _collect(self, part: Part) -> None:
         numbers = set(part.numbers)
-        lines = {
-            str(line.number): line
-            async for line in self._progress.waiting(part.numbers)
-            if line.number in numbers
-        }
+        waiting = self._progress.waiting(part.numbers[0], part.numbers[-1])
+        lines = {str(line.number): line async for line in waiting if line.number in numbers}
         why = "the provider's batch ended without it"
         try:
-            await self._patiently(partial(self._download, part, lines))
+            await self._retrying(partial(self._download, part, lines))
         except CallError as error:
             why = error.message
         for line in lines.values():
@@ -125,13 +126,21 @@ class Handoff:
         vendor, pause, cancelled = vendor_for(target, gateway.transport), 0.1, False
         while (paths := await vendor.result_paths(part.id)) is None:
             if self._progress.job.status == "cancelling" and not cancelled:
-                await vendor.cancel(part.id)
-                cancelled = True
+                cancelled = await self._cancel(vendor, part)
             await asyncio.sleep(pause := min(pause * 2, gateway.config.batch.poll))
         for path in paths:
             async for outcome in vendor.outcomes(path):
                 if line := lines.pop(outcome.name, None):
                     await self._deliver(line, target, outcome)
+
+    async def _cancel(self, vendor: Vendor, part: Part) -> bool:
+        """A refusal must not cost us the results: the batch may just have ended."""
+        try:
+            await vendor.cancel(part.id)
+        except Refused as error:
+            log.warning("batch %s: the provider did not cancel %s: %s", self._progress.job.id, part.id, error)
+            return False
+        return True
 
     async def _deliver(self, line: Line, target: Target, outcome: Outcome) -> None:
         gateway, job, call_id = self._gateway, self._progress.job, ""
@@ -172,8 +181,8 @@ class Handoff:
 
         yield answer()
 
-    async def _patiently(self, step: Callable[[], Awaitable[T]], tries: float = float("inf")) -> T:
-        """What has been paid for is worth waiting out an outage."""
+    async def _retrying(self, step: Callable[[], Awaitable[T]], tries: float = math.inf) -> T:
+        """Wait out outages and rate limits: by default for ever, since the results are paid for."""
         pause = 0.5
         while True:
             try:

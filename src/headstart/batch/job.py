@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import msgspec
 from msgspec import Raw, Struct
 
-from headstart.core.errors import CallError
+from headstart.core.errors import CallError, InternalError
 from headstart.core.types import Api, JsonObject
 from headstart.wire.answers import error_body
 
@@ -53,7 +53,7 @@ class Job(Struct, kw_only=True):
     failed: int = 0
     cost_usd: float = 0.0
     error: str | None = None
-    announced: bool = False
+    announced: bool = False  # the last step: its webhook has been told, if there is one
 
     @property
     def ended(self) -> bool:
@@ -66,12 +66,16 @@ class Job(Struct, kw_only=True):
         if not self.ended:
             self.reach("cancelling")
 
+    def mark_announced(self) -> None:
+        self.announced = True
+
     def tally(self) -> str:
         return f"{self.completed:,} answered, {self.failed:,} failed, ${self.cost_usd:.4f}"
 
     def document(self) -> JsonObject:
         """As OpenAI's API shows a batch."""
         delivered = self.ended and self.input_file
+        errors = {"object": "list", "data": [{"code": "invalid_file", "message": self.error}]}
         return {
             "id": self.id,
             "object": "batch",
@@ -81,8 +85,7 @@ class Job(Struct, kw_only=True):
             "status": self.status,
             "output_file_id": output_file(self.id, ok=True) if delivered and self.completed else None,
             "error_file_id": output_file(self.id, ok=False) if delivered and self.failed else None,
-            "errors": self.error
-            and {"object": "list", "data": [{"code": "invalid_file", "message": self.error}]},
+            "errors": errors if self.error else None,
             "created_at": int(self.created),
             "expires_at": self.expires and int(self.expires),
             **{f"{status}_at": int(when) for status, when in self.reached.items()},
@@ -132,7 +135,7 @@ def unsent(line: Line, code: str, why: str) -> Result:
 def crashed(job: Job, line: Line) -> Result:
     """While an exception is being handled: even a fault of ours fails only its own line."""
     log.exception("line %d of %s failed", line.number, job.id)
-    return unsent(line, "internal_error", "the gateway failed; its log has the cause")
+    return unsent(line, InternalError.code, InternalError().message)
 
 
 def _error(line: Line, code: str, message: str) -> JsonObject:

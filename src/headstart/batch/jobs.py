@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
@@ -13,8 +14,8 @@ from headstart.ledger.sql.tables.batches import job_lines, jobs
 
 PAGE = 500
 
-_job = msgspec.json.Decoder(Job).decode
-_line = msgspec.json.Decoder(Line).decode
+_decode_job = msgspec.json.Decoder(Job).decode
+_decode_line = msgspec.json.Decoder(Line).decode
 
 
 class Jobs:
@@ -22,10 +23,9 @@ class Jobs:
         self._database = database
 
     async def add(self, job: Job) -> None:
-        row = {"id": job.id, "owner": job.owner, "created": job.created, "open": True}
-        await self._database.write(
-            lambda db: insert_new(db, jobs, [{**row, "job": msgspec.json.encode(job)}])
-        )
+        encoded = msgspec.json.encode(job)
+        row = {"id": job.id, "owner": job.owner, "created": job.created, "open": True, "job": encoded}
+        await self._database.write(lambda db: insert_new(db, jobs, [row]))
 
     async def get(self, job_id: str) -> Job | None:
         return next(iter(await self._where(jobs.c.id == job_id)), None)
@@ -53,17 +53,14 @@ class Jobs:
         """Blocks. Safe to repeat after an interruption."""
         count, lines = 0, iter(lines)
         while page := list(itertools.islice(lines, PAGE)):
-            rows = [
-                {"job": job_id, "number": line.number, "line": msgspec.json.encode(line)} for line in page
-            ]
-            self._database.write_now(lambda db: insert_new(db, job_lines, rows))  # noqa: B023
-            count += len(rows)
+            self._database.write_now(partial(_insert_lines, job_id, page))
+            count += len(page)
         return count
 
     async def waiting(self, job_id: str, after: int) -> list[Line]:
         """The next page of lines that have no result."""
         query = _lines_of(job_id, after, job_lines.c.ok.is_(None)).with_only_columns(job_lines.c.line)
-        return await self._database.read(lambda db: [_line(line) for line in db.scalars(query)])
+        return await self._database.read(lambda db: [_decode_line(line) for line in db.scalars(query)])
 
     async def results(self, job_id: str, after: int, ok: bool | None = None) -> list[Result]:
         wanted = job_lines.c.ok.is_not(None) if ok is None else job_lines.c.ok.is_(ok)
@@ -80,12 +77,12 @@ class Jobs:
         """Keep each line's first result, and return the job as it now stands."""
 
         def work(db: Connection, job: Job) -> None:
-            ours = (job_lines.c.job == job_id) & job_lines.c.ok.is_(None)
+            unanswered = (job_lines.c.job == job_id) & job_lines.c.ok.is_(None)
             numbers = job_lines.c.number.in_([result.number for result in results])
-            empty = set(db.scalars(select(job_lines.c.number).where(ours, numbers)))
+            empty = set(db.scalars(select(job_lines.c.number).where(unanswered, numbers)))
             fresh = list({result.number: result for result in results if result.number in empty}.values())
             if rows := [{"at": result.number, "ok": result.ok, "result": result.written} for result in fresh]:
-                db.execute(job_lines.update().where(ours, job_lines.c.number == bindparam("at")), rows)
+                db.execute(job_lines.update().where(unanswered, job_lines.c.number == bindparam("at")), rows)
             job.completed += sum(result.ok for result in fresh)
             job.failed += sum(not result.ok for result in fresh)
             job.cost_usd += sum(result.cost_usd for result in fresh)
@@ -103,7 +100,12 @@ class Jobs:
 
     async def _where(self, condition: ColumnElement[bool]) -> list[Job]:
         query = select(jobs.c.job).where(condition).order_by(jobs.c.created.desc())
-        return await self._database.read(lambda db: [_job(job) for job in db.scalars(query)])
+        return await self._database.read(lambda db: [_decode_job(job) for job in db.scalars(query)])
+
+
+def _insert_lines(job_id: str, lines: Iterable[Line], db: Connection) -> None:
+    rows = [{"job": job_id, "number": line.number, "line": msgspec.json.encode(line)} for line in lines]
+    insert_new(db, job_lines, rows)
 
 
 def _lines_of(job_id: str, after: int, wanted: ColumnElement[bool]) -> Select[int, bool, bytes]:
@@ -117,9 +119,8 @@ def _lines_of(job_id: str, after: int, wanted: ColumnElement[bool]) -> Select[in
 
 def _change(db: Connection, job_id: str, edit: Callable[[Job], object]) -> Job:
     take_turns(db, job_id)
-    job = _job(db.execute(select(jobs.c.job).where(jobs.c.id == job_id)).scalar_one())
+    job = _decode_job(db.execute(select(jobs.c.job).where(jobs.c.id == job_id)).scalar_one())
     edit(job)
-    db.execute(
-        jobs.update().where(jobs.c.id == job_id).values(open=not job.announced, job=msgspec.json.encode(job))
-    )
+    changed = jobs.update().values(open=not job.announced, job=msgspec.json.encode(job))
+    db.execute(changed.where(jobs.c.id == job_id))
     return job

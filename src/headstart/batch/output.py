@@ -15,9 +15,11 @@ _FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r")
 
 async def write_output(jobs: Jobs, job_id: str, out: Path) -> None:
     """The file appears whole or not at all."""
-    as_table, draft, after = out.suffix.lower() == ".csv", out.with_name(f".{out.name}.partial"), 0
+    as_table, draft = out.suffix.lower() == ".csv", out.with_name(f".{out.name}.partial")
     with draft.open("wb") as file:
-        file.write("line,custom_id,answer,error\r\n".encode("utf-8-sig") if as_table else b"")
+        if as_table:
+            file.write("line,custom_id,answer,error\r\n".encode("utf-8-sig"))
+        after = 0
         while results := await jobs.results(job_id, after):
             file.writelines(_table_row(result) if as_table else result.written for result in results)
             after = results[-1].number

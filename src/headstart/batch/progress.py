@@ -1,8 +1,9 @@
 """A running job's link to the database: lines come in and results go out, a page at a time."""
 
 import asyncio
+import math
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 
 from headstart.batch.job import Job, Line, Result
 from headstart.batch.jobs import PAGE, Jobs
@@ -18,12 +19,12 @@ class Progress:
 
     @property
     def stopping(self) -> bool:
-        return self.job.status == "cancelling" or time.time() > (self.job.expires or float("inf"))
+        return self.job.status == "cancelling" or time.time() > (self.job.expires or math.inf)
 
-    async def waiting(self, span: Sequence[int] = (1, 1 << 62)) -> AsyncIterator[Line]:
-        """The lines without a result, from the first number of `span` to its last."""
-        after = span[0] - 1
-        while after < span[-1] and (lines := await self._jobs.waiting(self.job.id, after)):
+    async def waiting(self, first: int = 1, last: float = math.inf) -> AsyncIterator[Line]:
+        """The lines without a result, from number `first` to the end of the page that holds `last`."""
+        after = first - 1
+        while after < last and (lines := await self._jobs.waiting(self.job.id, after)):
             after = lines[-1].number
             for line in lines:
                 yield line

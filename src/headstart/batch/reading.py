@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -11,12 +11,13 @@ import msgspec
 from headstart.batch.job import EMBEDDINGS, ENDPOINTS, Line
 from headstart.core.errors import UserError
 from headstart.core.types import JsonObject
-from headstart.tables import PROMPT_COLUMNS, Row, column_name, read_rows
+from headstart.tables import PROMPT_COLUMNS, Row, column_name, conversation_of, read_rows
 from headstart.wire.nesting import TOO_DEEP, too_deep
 
 MAX_LINES = 1_000_000
-_CHAT = "/v1/chat/completions"
+_CHAT, _MESSAGES, _RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
 _PLACEHOLDER = re.compile(r"\{\{?\s*([^\W\d][\w .-]*?)\s*\}?\}")  # other braces, as in JSON, are text
+_STREAM_FIELDS = ("stream", "stream_options")
 _CHAT_OPTIONS = (
     *("temperature", "top_p", "max_tokens", "max_completion_tokens", "seed", "stop", "tools"),
     *("tool_choice", "response_format", "reasoning_effort"),
@@ -33,69 +34,87 @@ class Reading:
     system: str | None = None
 
     def lines(self, file: Path) -> Iterator[Line]:
-        columns = _PLACEHOLDER.findall(self.template or "")
-        if self.template and not columns:
+        if self.template and not self._columns:
             raise UserError('the template names no column; write one such as "Summarize: {text}"')
-        seen: set[bytes] = set()
-        for count, row in enumerate(read_rows(file, columns or PROMPT_COLUMNS)):
+        seen: set[bytes] = set()  # digests, since a million ids would fill the memory
+        for count, row in enumerate(read_rows(file, self._columns or PROMPT_COLUMNS)):
             if count >= MAX_LINES:
                 raise UserError(f"a job has at most {MAX_LINES:,} lines; split the file")
             line = self._line(row)
-            name = hashlib.blake2b(line.custom_id.encode(), digest_size=8).digest()
-            if name in seen and row.fields.get("custom_id") is not None:
-                line.fault = f"an earlier line has the custom_id {line.custom_id!r}"
-            elif "custom_id" in row.fields:
-                seen.add(name)
+            if row.fields.get("custom_id") is not None:
+                digest = hashlib.blake2b(line.custom_id.encode(), digest_size=8).digest()
+                if digest in seen:
+                    line.fault = f"an earlier line has the custom_id {line.custom_id!r}"
+                seen.add(digest)
             yield line
+
+    @property
+    def _columns(self) -> list[str]:
+        return _PLACEHOLDER.findall(self.template or "")
 
     def _line(self, row: Row) -> Line:
         name = None if row.error else row.get("custom_id", "id")
         line = Line(row.line, f"line-{row.line}" if name is None else str(name))
         try:
-            line.endpoint = str(row.get("url") or self.endpoint or _CHAT)
-            if too_deep(body := self._body(row)):
-                raise row.fault(TOO_DEEP)
-            line.body = {**body, "model": self.model} if self.model else body
-            self._check(row, line)
+            line.endpoint, line.body = self._request(row)
         except UserError as error:
             line.fault = str(error).removeprefix(str(row.fault("")))
-        if line.endpoint != EMBEDDINGS:
-            line.body = {
-                key: value for key, value in line.body.items() if key not in ("stream", "stream_options")
-            }
         return line
 
-    def _body(self, row: Row) -> JsonObject:
+    def _request(self, row: Row) -> tuple[str, JsonObject]:
         if self.endpoint or (not self.template and isinstance(row.get("body"), dict)):
-            if not isinstance(body := row.require("body"), dict):
-                raise row.fault("body must be a JSON object")
-            return body
-        prompt = self._filled(row) if self.template else row.require(*PROMPT_COLUMNS)
-        messages = prompt if isinstance(prompt, list) else [{"role": "user", "content": _text(prompt)}]
-        if system := self.system or row.get("system"):
-            messages = [{"role": "system", "content": system}, *messages]
-        # A table's cells are all text, so they cannot be told from options by their type.
-        options = {key: value for key in _CHAT_OPTIONS if not isinstance(value := row.get(key), str | None)}
-        return {"model": row.get("model"), "messages": messages, **options}
+            endpoint, body = self._whole_request(row)
+        else:
+            endpoint, body = _CHAT, self._chat_body(row)
+        if too_deep(body):
+            raise row.fault(TOO_DEEP)
+        if not isinstance(model := self.model or body.get("model"), str):
+            raise row.fault("the request names no model" + ("" if self.endpoint else "; pass --model"))
+        return endpoint, body | {"model": model}
 
-    def _filled(self, row: Row) -> str:
+    def _whole_request(self, row: Row) -> tuple[str, JsonObject]:
+        endpoint, body = str(row.get("url") or self.endpoint or _CHAT), row.require("body")
+        allowed = [self.endpoint] if self.endpoint else list(ENDPOINTS)
+        if endpoint not in allowed:
+            raise row.fault(f"url must be {' or '.join(allowed)}, not {endpoint!r}")
+        if not isinstance(body, dict):
+            raise row.fault("body must be a JSON object")
+        if endpoint in (_CHAT, _MESSAGES) and not isinstance(body.get("messages"), list):
+            raise row.fault("messages must be a list")
+        if endpoint == EMBEDDINGS:
+            return endpoint, body
+        body = {key: value for key, value in body.items() if key not in _STREAM_FIELDS}
+        return endpoint, _with_system(endpoint, body, self.system)
+
+    def _chat_body(self, row: Row) -> JsonObject:
+        # A column that the template names is data, even if it is called `temperature` or `system`.
+        data = set(map(column_name, self._columns))
+        fields = {key: value for key, value in row.fields.items() if key not in data}
+        if self.template:
+            fields["prompt"] = self._filled(self.template, row)
+        if self.system:
+            fields["system"] = self.system
+        row = replace(row, fields=fields)
+        names = () if row.separator else _CHAT_OPTIONS  # a table's cells are all text, unlike most options
+        options = {key: value for key in names if (value := row.get(key)) is not None}
+        return {"model": row.get("model"), "messages": conversation_of(row), **options}
+
+    def _filled(self, template: str, row: Row) -> str:
         def value(placeholder: re.Match[str]) -> str:
             name = placeholder[1]
             cell = row.fields[column_name(name)] if column_name(name) in row.fields else row.require(name)
             return "" if cell is None else _text(cell)
 
-        template = self.template or ""
-        row.require(*_PLACEHOLDER.findall(template))  # a row of totals, say, is not worth paying for
+        row.require(*self._columns)  # a row that fills none, such as one of totals, is not worth paying for
         return _PLACEHOLDER.sub(value, template)
 
-    def _check(self, row: Row, line: Line) -> None:
-        allowed = [self.endpoint] if self.endpoint else list(ENDPOINTS)
-        if line.endpoint not in allowed:
-            raise row.fault(f"url must be {' or '.join(allowed)}, not {line.endpoint!r}")
-        if not isinstance(line.body.get("model"), str):
-            raise row.fault("the request names no model" + ("" if self.endpoint else "; pass --model"))
-        if line.endpoint in (_CHAT, "/v1/messages") and not isinstance(line.body.get("messages"), list):
-            raise row.fault("messages must be a list")
+
+def _with_system(endpoint: str, body: JsonObject, system: str | None) -> JsonObject:
+    if not system:
+        return body
+    if endpoint == _CHAT:
+        return body | {"messages": [{"role": "system", "content": system}, *body["messages"]]}
+    return body | {"instructions" if endpoint == _RESPONSES else "system": system}
 
 
 def _text(value: object) -> str:

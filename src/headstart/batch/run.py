@@ -29,7 +29,7 @@ class Run:
         self._gateway, self._jobs, self._files = gateway, Jobs(database), Files(database)
         self._progress = Progress(self._jobs, job)
 
-    async def to_the_end(self) -> None:
+    async def complete(self) -> None:
         progress = self._progress
         if progress.job.input_file and not progress.job.total and not progress.job.ended:
             await self._read_input(progress.job.input_file)
@@ -37,7 +37,7 @@ class Run:
             await self._work()
             await self._end()
         await self._announce()
-        await progress.change(lambda job: setattr(job, "announced", True))
+        await progress.change(Job.mark_announced)
 
     async def _read_input(self, file_id: str) -> None:
         job, total = self._progress.job, 0
@@ -48,10 +48,9 @@ class Run:
                 async for data in self._files.content(file):
                     await asyncio.to_thread(copy.write, data)
             copy.flush()
+            lines = Reading(job.endpoint).lines(Path(copy.name))
             try:
-                total = await asyncio.to_thread(
-                    self._jobs.add_lines, job.id, Reading(job.endpoint).lines(Path(copy.name))
-                )
+                total = await asyncio.to_thread(self._jobs.add_lines, job.id, lines)
             except DatabaseUnavailable:
                 raise
             except UserError as error:
@@ -66,9 +65,8 @@ class Run:
 
     async def _work(self) -> None:
         progress, half_price = self._progress, self._progress.job.half_price
-        working = asyncio.create_task(
-            Handoff(self._gateway, progress).run() if half_price else self._call_all()
-        )
+        work = Handoff(self._gateway, progress).run() if half_price else self._call_all()
+        working = asyncio.create_task(work)
         try:
             # What a provider already has is collected even after a cancellation, since it is paid for.
             while not working.done() and (half_price or not progress.stopping):
@@ -105,8 +103,10 @@ class Run:
     async def _end(self) -> None:
         progress, job = self._progress, self._progress.job
         status: Status = "completed"
-        if job.status == "cancelling" or job.completed + job.failed < job.total:
-            status = "cancelled" if job.status == "cancelling" else "expired"
+        if job.status == "cancelling":
+            status = "cancelled"
+        elif job.completed + job.failed < job.total:
+            status = "expired"
         async for line in progress.waiting():
             await progress.add(unsent(line, f"batch_{status}", f"the job was {status} before its turn"))
         await progress.save()
@@ -116,10 +116,12 @@ class Run:
 
     async def _announce(self) -> None:
         job, url = self._progress.job, self._gateway.config.batch.webhook
+        if url is None:
+            return
         text = f"Batch {job.id} {job.status}: {job.tally()}"
         message = {"type": f"batch.{job.status}", "text": text, "data": job.document()}
-        for pause in WEBHOOK_PAUSES if url else ():
+        for pause in WEBHOOK_PAUSES:
             await asyncio.sleep(pause)
-            if not (failure := await post(str(url), message)):
+            if not (failure := await post(url, message)):
                 return
             log.warning("batch.webhook %s", failure)

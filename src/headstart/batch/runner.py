@@ -16,6 +16,7 @@ from headstart.ledger.database import DatabaseUnavailable
 log = logging.getLogger(__name__)
 
 TIDY_SECONDS = 3600
+IDLE_SECONDS = 3  # between looks while no job is open, to keep an idle gateway idle
 
 
 class Runner:
@@ -24,10 +25,12 @@ class Runner:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._running: dict[str, asyncio.Task[object]] = {}
-        self._tidied = 0.0
+        self._tidied = self._idle_until = 0.0
 
     async def look_for_work(self) -> None:
         gateway, database = self._gateway, self._gateway.ledger.database
+        if gateway.clock() < self._idle_until:
+            return
         try:
             jobs = await Jobs(database).open()
             if time.time() - self._tidied > TIDY_SECONDS:
@@ -36,9 +39,12 @@ class Runner:
         except DatabaseUnavailable as error:
             log.debug("jobs wait for the database: %s", error)  # the ledger reports the outage
             return
-        for job in jobs:
-            if job.input_file or (job.total and job.config_file == gateway.config.file):
-                self.take_up(job.id)
+        # A command's job is ready once the command has read its lines in.
+        config_file = gateway.config.file
+        ours = [job for job in jobs if job.input_file or (job.total and job.config_file == config_file)]
+        self._idle_until = 0 if ours else gateway.clock() + IDLE_SECONDS
+        for job in ours:
+            self.take_up(job.id)
 
     def take_up(self, job_id: str) -> None:
         if job_id not in self._running:
@@ -55,10 +61,9 @@ async def run_if_free(gateway: Gateway, job_id: str) -> None:
         job = await Jobs(database).get(job_id) if holder.leads() else None
         if job is None or job.announced:
             return
-        running, renewal = asyncio.create_task(Run(gateway, job).to_the_end()), Tasks()
-        renewal.every(
-            RENEW_SECONDS, holder.renew
-        )  # apart, so that a renewal that hangs cannot outstay the lease
+        running, renewal = asyncio.create_task(Run(gateway, job).complete()), Tasks()
+        # In a task of its own, so that the job stops with its lease even if a renewal hangs.
+        renewal.every(RENEW_SECONDS, holder.renew)
         try:
             while not running.done() and holder.leads():
                 await asyncio.wait([running], timeout=RENEW_SECONDS)

@@ -44,14 +44,11 @@ class Vendor(ABC):
     def _outcome(self, line: JsonObject) -> Outcome: ...
 
     async def outcomes(self, path: str) -> AsyncIterator[Outcome]:
-        redactor, unfinished = Redactor(self._endpoint.key), bytearray()
+        redactor = Redactor(self._endpoint.key)
         with closing(await self._send("GET", path)) as response:
-            while data := await response.read() or (b"\n" if unfinished else b""):
-                unfinished += data
-                if b"\n" in data:
-                    *lines, unfinished = unfinished.split(b"\n")
-                    for line in filter(bytearray.strip, lines):
-                        yield self._outcome(_document(redactor.whole(bytes(line))))
+            async for line in _lines(response):
+                if line.strip():
+                    yield self._outcome(_document(redactor.whole(bytes(line))))
 
     async def _json(
         self, method: str, path: str, body: bytes = b"", kind: str = "application/json"
@@ -75,7 +72,7 @@ class Vendor(ABC):
 class OpenAi(Vendor):
     async def submit(self, path: str, bodies: Mapping[str, bytes]) -> str:
         lines = [
-            {"custom_id": name, "method": "POST", "url": path, "body": _flat(body)}
+            {"custom_id": name, "method": "POST", "url": path, "body": _on_one_line(body)}
             for name, body in bodies.items()
         ]
         boundary = secrets.token_hex(16)
@@ -93,11 +90,8 @@ class OpenAi(Vendor):
             raise Unsupported(f"the provider refused batch {batch}: {'; '.join(map(str, reasons[:3]))}")
         if state.get("status") not in ("completed", "expired", "cancelled"):
             return None
-        return [
-            f"/files/{quote(state[key])}/content"
-            for key in ("output_file_id", "error_file_id")
-            if state.get(key)
-        ]
+        files = filter(None, [state.get("output_file_id"), state.get("error_file_id")])
+        return [f"/files/{quote(file)}/content" for file in files]
 
     async def cancel(self, batch: str) -> None:
         await self._json("POST", f"/batches/{quote(batch)}/cancel")
@@ -115,12 +109,9 @@ class Anthropic(Vendor):
 
     async def result_paths(self, batch: str) -> list[str] | None:
         path = f"/messages/batches/{quote(batch)}"
+        state = await self._json("GET", path)
         # Not its `results_url`: the key goes only to the address that the user configured.
-        return (
-            [f"{path}/results"]
-            if (await self._json("GET", path)).get("processing_status") == "ended"
-            else None
-        )
+        return [f"{path}/results"] if state.get("processing_status") == "ended" else None
 
     async def cancel(self, batch: str) -> None:
         await self._json("POST", f"/messages/batches/{quote(batch)}/cancel")
@@ -137,14 +128,28 @@ class Anthropic(Vendor):
         return Outcome(name, 400 if b"invalid_request_error" in body else 502, body)
 
 
+VENDORS: Mapping[str, type[OpenAi | Anthropic]] = {"openai": OpenAi, "anthropic": Anthropic}
+
+
 def vendor_for(target: Target, transport: Transport) -> Vendor:
     provider = target.provider
-    if provider.endpoint is None or provider.kind not in ("openai", "anthropic"):
+    if provider.endpoint is None or provider.kind not in VENDORS:
         raise Unsupported(f"{target.name} has no half-price batch API: only OpenAI and Anthropic do")
-    return (OpenAi if provider.kind == "openai" else Anthropic)(target, provider.endpoint, transport)
+    return VENDORS[provider.kind](target, provider.endpoint, transport)
 
 
-def _flat(body: bytes) -> Raw:
+async def _lines(response: Response) -> AsyncIterator[bytearray]:
+    unfinished = bytearray()
+    while data := await response.read():
+        unfinished += data
+        if b"\n" in data:
+            *lines, unfinished = unfinished.split(b"\n")
+            for line in lines:
+                yield line
+    yield unfinished
+
+
+def _on_one_line(body: bytes) -> Raw:
     return Raw(msgspec.json.format(body, indent=-1))
 
 
@@ -152,9 +157,7 @@ def _document(data: bytes) -> JsonObject:
     try:
         return msgspec.json.decode(data, type=JsonObject)
     except ValueError as error:
-        raise BrokenAnswer(
-            f"the provider's batch API answered with something other than JSON: {error}"
-        ) from error
+        raise BrokenAnswer(f"the provider's batch API did not answer with a JSON object: {error}") from error
 
 
 def _id(document: JsonObject) -> str:

@@ -1,3 +1,5 @@
+"""`headstart batch`: answer a file of requests, as a job that survives interruptions."""
+
 import asyncio
 import hashlib
 import os
@@ -16,7 +18,7 @@ from headstart.batch.job import Job
 from headstart.batch.jobs import Jobs
 from headstart.batch.output import write_output
 from headstart.batch.reading import Reading
-from headstart.batch.runner import run_if_free
+from headstart.batch.runner import IDLE_SECONDS, run_if_free
 from headstart.cluster.leader import RENEW_SECONDS, leader_of
 from headstart.config.load import load_config
 from headstart.core.errors import UserError
@@ -56,24 +58,25 @@ def batch(
         Hand the job to OpenAI's or Anthropic's batch API, which may take 24 hours.
     fresh
         Forget an earlier run of this job, and answer every line again.
+    config
+        The configuration file; by default headstart.toml.
+    json
+        Print the summary as JSON.
     """
     if not source.is_file():
         raise UserError(f"{source}: no such file")
     place = out.resolve()
-    if (
-        place == source.resolve()
-        or (out.exists() and not out.is_file())
-        or not os.access(place.parent, os.W_OK)
-    ):
+    writable = (place.is_file() or not place.exists()) and os.access(place.parent, os.W_OK)
+    if place == source.resolve() or not writable:
         raise UserError(f"--out {out}: name a file other than the input, in a folder that can be written")
-    settings, reading = load_config(config), Reading(None, model, template, system)
-    name = _name(source, [str(place), settings.file, reading, half_price])
+    settings, reading = load_config(config), Reading(model=model, template=template, system=system)
+    name = _job_id(source, [str(place), settings.file, reading, half_price])
     job = Job(id=name, created=time.time(), config_file=settings.file, half_price=half_price)
 
     async def run() -> Job:
         async with Gateway.open(settings) as gateway:
             if model:
-                gateway.pipeline.route_for(model)
+                gateway.pipeline.route_for(model)  # an unknown one stops the command, not each line
             jobs = Jobs(gateway.ledger.database)
             done = await _follow(gateway, jobs, await _prepare(jobs, job, source, reading, fresh))
             await write_output(jobs, job.id, place)
@@ -92,7 +95,7 @@ def batch(
     sys.exit(0 if done.completed else 1)
 
 
-def _name(source: Path, options: list[object]) -> str:
+def _job_id(source: Path, options: list[object]) -> str:
     """The same file and options are the same job."""
     with source.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
@@ -106,13 +109,16 @@ async def _prepare(jobs: Jobs, job: Job, source: Path, reading: Reading, fresh: 
     earlier = await jobs.get(job.id)
     if earlier and earlier.total:
         return await jobs.retry_failed(job.id) if earlier.announced and earlier.failed else earlier
+    if (first := next(reading.lines(source), None)) is None:
+        raise UserError(f"{source}: holds no lines")
     if all(line.fault for line in reading.lines(source)):
-        first = next(reading.lines(source), None)
-        raise UserError(
-            f"{source}, line {first.number}: {first.fault}" if first else f"{source}: holds no lines"
-        )
+        raise UserError(f"{source}, line {first.number}: {first.fault}")
     await jobs.add(job)
-    total = await asyncio.to_thread(jobs.add_lines, job.id, reading.lines(source))
+    try:
+        total = await asyncio.to_thread(jobs.add_lines, job.id, reading.lines(source))
+    except UserError:  # the file has to change, which makes another job: nothing would ever remove this one
+        await jobs.delete(job.id)
+        raise
 
     def begin(job: Job) -> None:
         job.total = total
@@ -123,15 +129,12 @@ async def _prepare(jobs: Jobs, job: Job, source: Path, reading: Reading, fresh: 
 
 async def _follow(gateway: Gateway, jobs: Jobs, job: Job) -> Job:
     columns = [progress.BarColumn(), progress.MofNCompleteColumn(), progress.TextColumn("{task.description}")]
-    running = gateway.tasks.spawn(_see_it_run(gateway, job.id))
+    running = gateway.tasks.spawn(_run_whenever_free(gateway, job.id))
     with progress.Progress(*columns, progress.TimeRemainingColumn(), console=Console(stderr=True)) as bar:
         shown = bar.add_task("", total=job.total)
         while True:
-            bar.update(
-                shown,
-                completed=job.completed + job.failed,
-                description=f"{job.failed} failed  ${job.cost_usd:.4f}",
-            )
+            tally = f"{job.failed} failed  ${job.cost_usd:.4f}"
+            bar.update(shown, completed=job.completed + job.failed, description=tally)
             if job.announced:
                 return job
             if running.done():
@@ -140,13 +143,13 @@ async def _follow(gateway: Gateway, jobs: Jobs, job: Job) -> Job:
             job = await jobs.get(job.id) or job
 
 
-async def _see_it_run(gateway: Gateway, job_id: str) -> None:
+async def _run_whenever_free(gateway: Gateway, job_id: str) -> None:
     """A running gateway gets the first turn: there, the job makes way for interactive calls."""
     leadership = leader_of("leader", gateway.config.data_dir, gateway.ledger.database)
     await leadership.renew()
     a_gateway_runs = not leadership.leads()
     await leadership.resign()
-    await asyncio.sleep(3 * RENEW_SECONDS if a_gateway_runs else 0)
+    await asyncio.sleep(IDLE_SECONDS + 2 * RENEW_SECONDS if a_gateway_runs else 0)
     while True:
         await run_if_free(gateway, job_id)
         await asyncio.sleep(RENEW_SECONDS)

@@ -3,9 +3,11 @@
 import asyncio
 import functools
 import importlib
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from headstart.cluster.leader import RENEW_SECONDS
 from headstart.core.errors import Unavailable
@@ -15,41 +17,46 @@ from headstart.ledger.database import DatabaseUnavailable
 if TYPE_CHECKING:
     from headstart.server.batches import BatchEndpoints
 
-_ROUTES = [
-    ("POST", "/v1/files", "upload"),
-    ("GET", "/v1/files", "list_files"),
-    ("GET", "/v1/files/{id}", "show_file"),
-    ("GET", "/v1/files/{id}/content", "download"),
-    ("DELETE", "/v1/files/{id}", "delete_file"),
-    ("POST", "/v1/batches", "create"),
-    ("GET", "/v1/batches", "list_jobs"),
-    ("GET", "/v1/batches/{id}", "show_job"),
-    ("POST", "/v1/batches/{id}/cancel", "cancel"),
+_Pick: TypeAlias = Callable[["BatchEndpoints"], Handler]
+
+_ROUTES: list[tuple[str, str, _Pick]] = [
+    ("POST", "/v1/files", lambda api: api.upload),
+    ("GET", "/v1/files", lambda api: api.list_files),
+    ("GET", "/v1/files/{id}", lambda api: api.show_file),
+    ("GET", "/v1/files/{id}/content", lambda api: api.download),
+    ("DELETE", "/v1/files/{id}", lambda api: api.delete_file),
+    ("POST", "/v1/batches", lambda api: api.create),
+    ("GET", "/v1/batches", lambda api: api.list_jobs),
+    ("GET", "/v1/batches/{id}", lambda api: api.show_job),
+    ("POST", "/v1/batches/{id}/cancel", lambda api: api.cancel),
 ]
 
 
 def add_batch_routes(app: web.Application, gateway: Gateway) -> None:
-    endpoints: BatchEndpoints | None = None
+    lazy = _LazyEndpoints(gateway)
+    for method, path, pick in _ROUTES:
+        app.add_routes([web.route(method, path, functools.partial(lazy.serve, pick))])
+    gateway.tasks.every(RENEW_SECONDS, lazy.look_for_work, leader_only=True)
 
-    async def loaded() -> "BatchEndpoints":
-        nonlocal endpoints
-        if endpoints is None:
-            module = await asyncio.to_thread(importlib.import_module, "headstart.server.batches")
-            endpoints = endpoints or module.BatchEndpoints(gateway)
-        return endpoints
 
-    async def serve(name: str, request: web.Request) -> web.StreamResponse:
+class _LazyEndpoints:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._endpoints: BatchEndpoints | None = None
+
+    async def serve(self, pick: _Pick, request: web.Request) -> web.StreamResponse:
+        handler = pick(await self._loaded())
         try:
-            response: web.StreamResponse = await getattr(await loaded(), name)(request)
+            return await handler(request)
         except DatabaseUnavailable as error:
-            raise Unavailable(
-                "files and batches are out of reach while the database is", retry_after=5
-            ) from error
-        return response
+            raise Unavailable("files and batches need the database, which is down", retry_after=5) from error
 
-    async def look_for_work() -> None:
-        if gateway.ledger.database.opened:
-            await (await loaded()).runner.look_for_work()
+    async def look_for_work(self) -> None:
+        if self._gateway.ledger.database.opened:
+            await (await self._loaded()).runner.look_for_work()
 
-    app.add_routes(web.route(method, path, functools.partial(serve, name)) for method, path, name in _ROUTES)
-    gateway.tasks.every(RENEW_SECONDS, look_for_work, leader_only=True)
+    async def _loaded(self) -> "BatchEndpoints":
+        if self._endpoints is None:
+            module = await asyncio.to_thread(importlib.import_module, "headstart.server.batches")
+            self._endpoints = self._endpoints or module.BatchEndpoints(self._gateway)
+        return self._endpoints

@@ -1,5 +1,6 @@
 """OpenAI's `/v1/files` and `/v1/batches`. Each key has its own."""
 
+import re
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -61,9 +62,8 @@ class BatchEndpoints:
 
     async def list_files(self, request: web.Request) -> web.Response:
         files = await self._files.owned_by(request[CALLER])
-        wanted = [
-            file.document() for file in files if request.query.get("purpose", file.purpose) == file.purpose
-        ]
+        purpose = request.query.get("purpose")
+        wanted = [file.document() for file in files if purpose in (None, file.purpose)]
         return _page(request, wanted[::-1] if request.query.get("order") == "asc" else wanted, 10_000)
 
     async def show_file(self, request: web.Request) -> web.Response:
@@ -118,9 +118,11 @@ class BatchEndpoints:
         return web.json_response(job.document())
 
     async def _file(self, request: web.Request, file_id: str) -> File:
-        for file in await self._files.owned_by(request[CALLER], file_id) if file_id.isprintable() else ():
-            return file
-        raise NotFound(f"there is no file {file_id!r}")
+        # PostgreSQL refuses to look for text with a NUL in it.
+        found = await self._files.owned_by(request[CALLER], file_id) if file_id.isprintable() else []
+        if not found:
+            raise NotFound(f"there is no file {file_id!r}")
+        return found[0]
 
     async def _job(self, request: web.Request) -> Job:
         job_id = request.match_info["id"]
@@ -147,12 +149,11 @@ def _too_large() -> TooLarge:
 
 def _page(request: web.Request, documents: list[JsonObject], usual_limit: int) -> web.Response:
     limit, after = request.query.get("limit", str(usual_limit)), request.query.get("after")
-    if not (limit.isascii() and limit.isdigit() and len(limit) < 9 and int(limit)):
+    if not re.fullmatch(r"[1-9][0-9]{0,7}", limit):
         raise BadRequest("`limit` must be a whole number from 1")
     ids = [document["id"] for document in documents]
     start = ids.index(after) + 1 if after in ids else 0
     page = documents[start : start + int(limit)]
     ends = {"first_id": page[0]["id"], "last_id": page[-1]["id"]} if page else {}
-    return web.json_response(
-        {"object": "list", "data": page, "has_more": start + len(page) < len(ids), **ends}
-    )
+    has_more = start + len(page) < len(ids)
+    return web.json_response({"object": "list", "data": page, "has_more": has_more, **ends})
