@@ -23,7 +23,7 @@ from benchmarks.advice_world import play
 from benchmarks.routing_world import percentile
 from headstart.bench.simulated import SimulatedProvider
 from headstart.config.load import parse_config
-from headstart.insight.advice.advisor import counsel
+from headstart.insight.advice.advisor import make_advice
 from headstart.providers.upstream import PATHS
 
 TOLERANCE = 0.2
@@ -72,7 +72,7 @@ def in_virtual_time(scenario: Scenario, seed: int, count: int) -> Trial:
     """The advice is tried on other calls than those that it was worked out from."""
     config = parse_config(scenario.toml())
     before = play(config, scenario.models, scenario.arrivals(count, seed), seed)
-    advice = counsel(config, {scenario.route: before}).advice
+    advice = make_advice(config, {scenario.route: before}).advice
     trial = Trial(scenario, msgspec.to_builtins(advice[0]) if advice else None)
     if trial.advice:
         config, again = parse_config(scenario.toml(advice=trial.advice)), f"{seed} again"

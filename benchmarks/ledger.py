@@ -24,7 +24,7 @@ import aiohttp
 from benchmarks.ledger_traffic import CONFIG, fill, simulated_calls
 from headstart.bench.simulated import Model, SimulatedProvider
 from headstart.config.load import load_config
-from headstart.insight.metrics import Metrics
+from headstart.insight.export.metrics import Metrics
 from headstart.ledger.ledger import Ledger
 from headstart.ledger.rollup import DAY
 

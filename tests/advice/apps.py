@@ -6,7 +6,7 @@ from benchmarks.advice_scenarios import Scenario, prose
 from benchmarks.advice_world import play
 from headstart.bench.simulated import Model
 from headstart.config.load import parse_config
-from headstart.insight.advice.advisor import counsel
+from headstart.insight.advice.advisor import make_advice
 
 HANDBOOK = prose(Random(0), 4000)
 
@@ -28,7 +28,7 @@ def recorded(scenario, count=40, edit=lambda number, body: None):
 
 
 def advised(scenario, calls=None):
-    return counsel(parse_config(scenario.toml()), {scenario.route: calls or recorded(scenario)})
+    return make_advice(parse_config(scenario.toml()), {scenario.route: calls or recorded(scenario)})
 
 
 def levers(result):

@@ -1,10 +1,12 @@
 import asyncio
 import json
 
+from msgspec.structs import replace
+
 from headstart.cli.advise import advise
 from headstart.config.load import load_config
 from headstart.ledger.ledger import Ledger
-from tests.advice.apps import app, recorded
+from tests.advice.apps import HANDBOOK, app, recorded
 from tests.support.gateway import ask, headstart, write_config
 
 
@@ -62,6 +64,30 @@ def test_background_calls_are_left_out(tmp_path, capsys):
 
     assert printed["advice"] == []
     assert (printed["routes"][0]["calls"], printed["routes"][0]["status"]) == (5, "too_little_data")
+
+
+def test_a_batch_job_does_not_bury_the_clients_calls(tmp_path, capsys):
+    scenario = app(model={"reply": 900})
+    calls = recorded(scenario)
+    job = [replace(calls[-1], id=f"line-{n}", time=calls[-1].time + 1, background=True) for n in range(1100)]
+
+    advise(config=stored(tmp_path, scenario.toml(), calls + job), json=True)
+
+    assert json.loads(capsys.readouterr().out)["routes"][0]["calls"] == len(calls)
+
+
+def test_one_route_gets_the_same_advice_alone_as_among_the_others(tmp_path, capsys):
+    long = app(api="messages", system=HANDBOOK, lines="prefix_cache = false")
+    short = recorded(app(api="messages", named=False), count=3)
+    config = stored(tmp_path, long.toml(), recorded(long) + short)
+
+    advise(config=config, json=True)
+    among = json.loads(capsys.readouterr().out)
+    advise(config=config, json=True, route="app")
+    alone = json.loads(capsys.readouterr().out)
+
+    assert alone["advice"] == among["advice"] != []
+    assert [route["route"] for route in alone["routes"]] == ["app"]
 
 
 def test_calls_of_a_route_that_is_gone_get_no_lines(tmp_path, capsys):

@@ -3,6 +3,7 @@ from random import Random
 import numpy as np
 import pytest
 
+from benchmarks.advice_scenarios import prose
 from headstart.bench.simulated import PrefixCache
 from headstart.core.notes.engine import EngineTimings
 from headstart.insight.advice.fitting import fit_rate
@@ -81,6 +82,17 @@ def test_an_early_change_in_a_long_prefix_is_located(named, place):
     assert result.advice == []
     assert [finding.kind for finding in result.findings] == ["broken_prefix"]
     assert place in result.findings[0].message
+
+
+def test_documents_in_the_system_prompt_are_flagged_but_a_few_steady_prompts_are_not():
+    def kinds(system):
+        calls = recorded(scenario, 20, edit=lambda number, body: body.update(system=system(number)))
+        return [finding.kind for finding in advised(scenario, calls).findings]
+
+    scenario = app(api="messages", model={"prefix_cache": PrefixCache("breakpoints")})
+
+    assert kinds(lambda number: prose(Random(number), 2000 + 100 * number)) == ["broken_prefix"]
+    assert "broken_prefix" not in kinds(lambda number: prose(Random(number % 3), 2000))
 
 
 @pytest.mark.parametrize("seed", range(10))

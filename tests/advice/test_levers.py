@@ -6,7 +6,7 @@ import pytest
 from benchmarks.advice import in_virtual_time
 from headstart.bench.simulated import Model, PrefixCache
 from headstart.config.load import parse_config
-from headstart.insight.advice.advisor import counsel
+from headstart.insight.advice.advisor import make_advice
 from tests.advice.apps import HANDBOOK, advised, app, levers, question, recorded
 
 STALLS = {"ttft": lambda call, random: 0.1 + 3 * (random.random() < 0.15)}
@@ -56,7 +56,7 @@ def test_another_route_of_the_same_target_shows_its_rate_of_reading():
     short = app(api="messages", named=False)
 
     calls = {"app": recorded(long), "sim/m": recorded(short, count=3)}
-    [advice] = counsel(parse_config(long.toml()), calls).advice
+    [advice] = make_advice(parse_config(long.toml()), calls).advice
 
     assert not advice.estimated
     assert advice.predicted_ms == pytest.approx(123, rel=0.05)
@@ -112,6 +112,33 @@ def test_calls_with_tools_are_spared_by_the_cap_so_it_is_not_advised():
     assert advised(scenario, with_tools).advice == []
 
 
+def test_a_cap_that_cuts_nothing_may_be_lowered_but_one_that_cuts_is_left_alone():
+    scenario = app(model={"reply": 900})
+
+    assert levers(advised(replace(scenario, lines="max_tokens = 4000"))) == ["max_tokens"]
+    assert levers(advised(replace(scenario, lines="max_tokens = 800"))) == []
+
+
+def test_a_few_questions_asked_all_the_time_are_cached_before_answers_are_cut():
+    """Filling the cache takes over 5% of so short a sample, which hides its gain at p95."""
+    scenario = app(lambda random: [f"Question {random.randrange(4)}?"], model={"reply": 900})
+
+    cache, cap = advised(scenario).advice
+
+    assert (cache.lever, cap.lever) == ("cache", "max_tokens")
+    assert cache.gain_ms < 1 and "after that, p95 is 1.0ms" in cache.why
+
+
+def test_a_tail_that_is_never_waited_out_is_still_seen():
+    scenario = app(model=STALLS, lines='timeouts = { first_token = "1s" }')
+    calls = recorded(scenario)
+
+    [advice] = advised(scenario, calls).advice
+
+    assert max(call.total_ms for call in calls if call.outcome == "ok") < 200
+    assert (advice.lever, advice.current_ms) == ("race", pytest.approx(1000))
+
+
 def test_a_missed_objective_puts_its_levers_first():
     scenario = app(model=STALLS | {"reply": 3000})
     budgeted = replace(scenario, lines='budget = { ttft_p95 = "1s" }')
@@ -125,7 +152,7 @@ def test_a_lone_target_with_few_slots_is_not_raced_against_itself():
     limited = parse_config(scenario.toml().replace("models.m", "max_concurrency = 2\nmodels.m"))
 
     assert levers(advised(scenario)) == ["race"]
-    assert counsel(limited, {"app": recorded(scenario)}).advice == []
+    assert make_advice(limited, {"app": recorded(scenario)}).advice == []
 
 
 def test_attempts_that_lost_a_race_count_against_their_target():
@@ -143,7 +170,7 @@ def test_a_faster_second_target_is_advised_where_the_route_goes_in_order():
     )
     elsewhere = recorded(scenario, count=12, edit=lambda number, body: body.update(model="sim/quick"))
 
-    result = counsel(parse_config(scenario.toml()), {"app": recorded(scenario), "sim/quick": elsewhere})
+    result = make_advice(parse_config(scenario.toml()), {"app": recorded(scenario), "sim/quick": elsewhere})
 
     assert levers(result)[0] == "pick"
     assert result.advice[0].predicted_ms == pytest.approx(200, rel=0.05)

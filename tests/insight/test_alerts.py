@@ -9,8 +9,8 @@ from aiohttp.test_utils import TestServer
 from headstart.config.budget import Budget
 from headstart.config.load import parse_config
 from headstart.config.schema import Route
-from headstart.insight import burn
-from headstart.insight.alerts import Alerter
+from headstart.insight.alerts import burn
+from headstart.insight.alerts.alerter import Alerter
 from headstart.ledger.rollup import roll_up
 from tests.ledger.records import attempt, call, write
 
@@ -91,6 +91,19 @@ async def test_a_webhook_hears_once_through_its_own_outage_and_a_restart(ledgers
     assert [message["status"] for message in webhook.messages] == ["firing", "resolved"]
     ours = "".join(each.getMessage() for each in caplog.records if each.name.startswith("headstart"))
     assert (ours.count("FIRING"), ours.count("RESOLVED"), ours.count("secret")) == (1, 1, 0)
+
+
+async def test_without_budgets_the_database_is_left_alone_until_one_is_added(ledgers, monkeypatch):
+    ledger = await ledgers(ROUTE)
+    await write(ledger, [call(route="<!here>", ttft_ms=3000) for _ in range(30)])
+    alerter = Alerter(parse_config(""), ledger.database)
+    await alerter.review()
+    with monkeypatch.context() as patch:
+        patch.setattr(ledger.database, "read", lambda work: pytest.fail("it read the database"))
+        await alerter.review()
+    alerter.configure(parse_config(ROUTE))
+    await alerter.review()
+    assert len(await alerter.firing()) == 1
 
 
 async def test_two_workers_raise_one_alert_which_goes_with_its_budget(ledgers):

@@ -1,4 +1,3 @@
-import asyncio
 import os
 from collections import defaultdict
 
@@ -9,8 +8,8 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from headstart.insight import metrics
-from headstart.insight.metrics import Metrics, WorkerFiles
+from headstart.insight.export import metrics
+from headstart.insight.export.metrics import Metrics, WorkerFiles
 from tests.ledger.records import attempt, call, lost
 from tests.support.gateway import ask
 from tests.support.waiting import eventually
@@ -40,13 +39,8 @@ async def test_prometheus_reads_the_genai_names(gateway):
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     ttft = "gen_ai_server_time_to_first_token_seconds"
-    assert [total(f"{ttft}_bucket", le=bound) for bound in ("0.08", "0.1", "1.0", "2.0", "+Inf")] == [
-        0,
-        1,
-        1,
-        2,
-        2,
-    ]
+    buckets = {"0.08": 0, "0.1": 1, "1.0": 1, "2.0": 2, "+Inf": 2}
+    assert {bound: total(f"{ttft}_bucket", le=bound) for bound in buckets} == buckets
     assert total(f"{ttft}_sum", gen_ai_provider_name="box", gen_ai_request_model="m") == pytest.approx(1.6)
     assert total("gen_ai_server_time_per_output_token_seconds_sum") == pytest.approx(0.02)
     assert total("gen_ai_server_request_duration_seconds_count", error_type="429", headstart_route=route) == 1
@@ -68,7 +62,7 @@ async def test_any_worker_answers_for_all(tmp_path, monkeypatch):
         workers.append(WorkerFiles(tmp_path, own))
     monkeypatch.undo()
     await workers[1].publish()
-    assert [calls_in(await worker.everyones()) for worker in workers] == [3, 3]
+    assert [calls_in(await worker.of_all_workers()) for worker in workers] == [3, 3]
 
 
 def test_clients_cannot_grow_the_metrics_without_end(monkeypatch):
@@ -96,7 +90,7 @@ async def test_a_trace_joins_the_callers_and_holds_no_text(gateway, simulated):
                 "x-headstart-phases": "search;dur=120",
             }
             await gw.chat(ask("sim/m", "A private question.", stream=True), headers=headers)
-        await asyncio.sleep(0)
+        await gw.calls()
         await gw.stop()
         await eventually(lambda: len(received) == 2 and all(received.values()))
 

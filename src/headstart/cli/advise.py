@@ -24,15 +24,15 @@ def advise(
     json
         Print JSON.
     """
-    from headstart.insight.advice.advisor import counsel
+    from headstart.insight.advice.advisor import make_advice
     from headstart.insight.advice.sample import recent_calls
-    from headstart.insight.advice.text import print_counsel
+    from headstart.insight.advice.text import print_advice
     from headstart.ledger.history import open_history
 
     start, settings = start_of(since), load_config(config)
     with open_history(settings) as history:
-        result = counsel(settings, recent_calls(history, settings, start, route))
+        result = make_advice(settings, recent_calls(history, settings, start, also=route), only=route)
     if json:
         print(msgspec.json.format(msgspec.json.encode(result).decode()))
     else:
-        print_counsel(result)
+        print_advice(result)

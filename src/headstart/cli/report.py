@@ -14,8 +14,8 @@ from headstart.ledger.rollup import Dimension
 
 
 @contextmanager
-def _loading_lightly() -> Iterator[None]:
-    """Imports are most of the command. Spare it numpy's idle threads, and the collector's walks."""
+def _fast_imports() -> Iterator[None]:
+    """Imports take most of the command's time: skip numpy's thread pool, and garbage collection."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()
     try:
@@ -25,7 +25,7 @@ def _loading_lightly() -> Iterator[None]:
         gc.enable()
 
 
-@_loading_lightly()
+@_fast_imports()
 def report(
     *,
     by: tuple[Dimension, ...] = ("route",),
@@ -49,7 +49,7 @@ def report(
     json
         Print JSON.
     """
-    from headstart.insight.report import make_report
+    from headstart.insight.reports.report import make_report
     from headstart.ledger.history import open_history
 
     start, settings = start_of(since), load_config(config)
@@ -59,7 +59,7 @@ def report(
     if json:
         print(msgspec.json.format(msgspec.json.encode(result).decode()))
     elif result.groups:
-        from headstart.insight.report_tables import print_report
+        from headstart.insight.reports.report_tables import print_report
 
         print_report(result, since)
     else:

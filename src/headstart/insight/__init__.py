@@ -1,1 +1,5 @@
-"""What the records say: budgets, alerts, advice and exporters."""
+"""What the records say.
+
+`alerts` and `export` follow the calls as they end, and `watch` starts both in a gateway. `reports` and
+`advice` read the ledger on demand. All of them judge a budget by `objectives`.
+"""

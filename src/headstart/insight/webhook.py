@@ -1,4 +1,4 @@
-"""Telling a webhook."""
+"""Posting to a webhook."""
 
 import asyncio
 

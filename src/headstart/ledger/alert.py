@@ -2,7 +2,7 @@ from msgspec import Struct
 
 
 class Alert(Struct, kw_only=True):
-    """The news that an objective's alert has fired, or has resolved."""
+    """An event: an objective's alert has fired, or has resolved."""
 
     id: int = 0  # given by the database
     time: float

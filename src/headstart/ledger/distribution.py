@@ -1,6 +1,7 @@
 """Reading percentiles out of sketches. Apart from `sketch` so that recording does not load numpy."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,17 +38,19 @@ class Distribution:
         return int(self._up_to[bucket] - self.counts[bucket])
 
 
-def censored_quantile(seen: Distribution, cut_short: Distribution, share: float) -> tuple[float, bool] | None:
-    """Kaplan and Meier's quantile of waits, of which some were given up and so are "at least this long".
+class Estimate(NamedTuple):
+    value: float | None
+    at_least: bool = False  # too many waits were given up to tell, so the value is only a lower bound
 
-    The flag says that too many were given up to tell, and that the value is only a lower bound.
-    """
+
+def censored_quantile(seen: Distribution, cut_short: Distribution, share: float) -> Estimate:
+    """Kaplan and Meier's quantile of waits, of which some were given up and so are "at least this long"."""
     ended = seen.counts + cut_short.counts
     if not ended.any():
-        return None
+        return Estimate(None)
     still_waiting = ended[::-1].cumsum()[::-1]
     survival = np.cumprod(1 - seen.counts / np.maximum(still_waiting, 1))
     reached = np.flatnonzero(survival <= 1 - share + _ROUNDING)
     if reached.size:
-        return value_of(int(reached[0])), False
-    return value_of(int(np.flatnonzero(ended)[-1])), True
+        return Estimate(value_of(int(reached[0])))
+    return Estimate(value_of(int(np.flatnonzero(ended)[-1])), at_least=True)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 from headstart.config.schema import Config
@@ -25,6 +26,7 @@ Listener: TypeAlias = Callable[[Sequence[CallRecord]], None]
 BATCH_PAUSE = 0.2
 RETRY_PAUSE = 1.0
 TIDY_PAUSE = 10.0
+IDLE_TIDY_PAUSE = 60.0  # at most, on top of that, while nothing is written
 
 
 class Ledger:
@@ -33,6 +35,7 @@ class Ledger:
         self._ended: list[CallRecord] = []
         self._listeners: list[Listener] = []
         self._to_settle, self._to_save = asyncio.Event(), asyncio.Event()
+        self._to_tidy = asyncio.Event()
         self._settling, self._saving = asyncio.Lock(), asyncio.Lock()
         self._tasks = Tasks()
         self.database = Database(config)
@@ -64,7 +67,10 @@ class Ledger:
         self._to_settle.set()
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
-        """Tell `listener` of priced records, on the loop, even with the database down. Returns the undo."""
+        """Tell `listener` of priced records, on the loop, even with the database down.
+
+        Returns a function that unsubscribes it.
+        """
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)
 
@@ -99,6 +105,7 @@ class Ledger:
             self._to_settle.clear()
             await self.settle()
             self._to_save.set()
+            self._to_tidy.set()
 
     async def _keep_saving(self) -> None:
         while await self._to_save.wait():
@@ -110,6 +117,7 @@ class Ledger:
     async def _keep_tidy(self) -> None:
         failing = False
         while True:
+            self._to_tidy.clear()
             try:
                 await self.tidy()
                 failing = False
@@ -118,6 +126,9 @@ class Ledger:
                     log.warning("the database cannot be written: %s", error)
                 failing = True
             await asyncio.sleep(TIDY_PAUSE)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(IDLE_TIDY_PAUSE):
+                    await self._to_tidy.wait()
 
     async def _settle(self) -> None:
         async with self._settling:

@@ -10,12 +10,19 @@ from headstart.core.record import AttemptRecord, CallRecord
 from headstart.ledger.rates import FREE, Rates, configured, tiered_cost
 
 # Our kinds of provider that publish prices, and their names in the price list.
-_LISTED = {"gemini": "google", "xai": "x-ai"} | {
-    kind: kind
-    for kind in (
-        *("anthropic", "azure", "cerebras", "deepseek", "fireworks"),
-        *("groq", "mistral", "openai", "openrouter", "together"),
-    )
+_LISTED = {
+    "anthropic": "anthropic",
+    "azure": "azure",
+    "cerebras": "cerebras",
+    "deepseek": "deepseek",
+    "fireworks": "fireworks",
+    "gemini": "google",
+    "groq": "groq",
+    "mistral": "mistral",
+    "openai": "openai",
+    "openrouter": "openrouter",
+    "together": "together",
+    "xai": "x-ai",
 }
 _PERIOD = 1800  # seconds; some prices change with the date or the time of day
 _MAX_TARGETS = 4096  # clients choose the names
@@ -25,18 +32,18 @@ class PriceBook:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._known: dict[str, tuple[float, Sequence[Rates]]] = {}  # target -> its period and tiers
-        self._listed = False  # whether the price list is loaded
+        self._list_loaded = False
 
     def configure(self, config: Config) -> None:
         self._config, self._known = config, {}
 
     def cost(self, target: str, usage: Usage) -> float | None:
         """Dollars, without waiting: None where the price is unknown, or not loaded yet."""
-        return tiered_cost(self._tiers(target, time.time(), load=self._listed), usage)
+        return tiered_cost(self._tiers(target, time.time(), load=self._list_loaded), usage)
 
     async def cost_once_loaded(self, target: str, usage: Usage) -> float | None:
         """Like `cost`, for those who can wait while the price list loads."""
-        if not self._listed and self._look_up(target, time.time(), load=False) is None:
+        if not self._list_loaded and self._look_up(target, time.time(), load=False) is None:
             await asyncio.to_thread(self.load, [target])
         return self.cost(target, usage)
 
@@ -55,17 +62,19 @@ class PriceBook:
     def settle(self, call: CallRecord) -> None:
         """Fill in the costs. A call without attempts, such as a cache hit, costs nothing."""
         total = losers = 0.0
-        known = True
+        known, serving = True, call.serving
         for attempt in call.attempts:
             if attempt.cost_usd is None:
                 attempt.cost_usd = self._attempt_cost(attempt, call.time)
-            loser = attempt is not call.serving
+            loser = attempt is not serving
             if attempt.cost_usd is None:
-                known &= loser
-                call.cost_estimated |= loser
+                if loser:  # its unknown price need not hide the answer's
+                    call.cost_estimated = True
+                else:
+                    known = False
             elif attempt.cost_usd:
                 total += attempt.cost_usd
-                losers += attempt.cost_usd * loser
+                losers += attempt.cost_usd if loser else 0.0
                 call.cost_estimated |= attempt.estimated
         call.cost_usd = total if known else None
         call.loser_cost_usd = losers
@@ -88,7 +97,7 @@ class PriceBook:
         return tiers or ()
 
     def _look_up(self, target: str, when: float, *, load: bool) -> Sequence[Rates] | None:
-        """None where it takes the price list, and that may not be loaded."""
+        """Empty where no price is known; None where only the price list can tell, and `load` is false."""
         name, _, model = target.partition("/")
         provider = self._config.providers.get(name)
         if provider and (settings := provider.models.get(model)) and settings.prices:
@@ -101,5 +110,5 @@ class PriceBook:
         from headstart.ledger.price_list import published
 
         tiers = published(_LISTED[kind], model, when)
-        self._listed = True
+        self._list_loaded = True
         return tiers

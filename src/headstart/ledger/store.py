@@ -16,9 +16,12 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# Seconds. A lookup is on a call's path; a whole space, or anything just after start-up, may take longer.
-LOOKUP_WAIT, REMOTE_LOOKUP_WAIT, LONG_WAIT, LOCAL_SPACE_WAIT = 0.5, 0.1, 5.0, 60.0
-REST = 2.0  # how long a database that failed is left alone
+# Seconds.
+LOOKUP_WAIT, REMOTE_LOOKUP_WAIT = 0.5, 0.1  # for one entry, which is on a call's path
+SPACE_WAIT, REMOTE_SPACE_WAIT = 60.0, 5.0  # for all the entries of a space
+DELETE_WAIT = 5.0
+OPENING_WAIT = 5.0  # from start-up, for SQLite to open: what was cached before a restart is worth it
+BACKOFF = 2.0  # how long a database that failed is left alone
 
 SLOW_READS = 3  # in a row; one alone is a busy moment, not an outage
 _TRIM_SLACK = 0.05  # trimming reads a whole index, so it frees this much of the bound in advance
@@ -31,9 +34,9 @@ class SqlStore:
         self._unwritten = Unwritten()  # reads see these too
         self._bounds: dict[str, int] = {}
         self._room: Counter[str] = Counter()  # bytes that a space can surely take before it needs trimming
-        self._born_empty = not database.exists()
-        self._opening_until = time.monotonic() + LONG_WAIT
-        self._resting_until = 0.0
+        self._is_new = not database.exists()  # so it holds nothing until it has been opened
+        self._opening_until = time.monotonic() + OPENING_WAIT
+        self._backoff_until = 0.0
         self._slow_reads = 0
 
     async def get(self, space: str, key: str) -> bytes | None:
@@ -58,7 +61,7 @@ class SqlStore:
             return entries.items(connection, space, now)
 
         unwritten = {key: entry.read(now) for (_, key), entry in self._unwritten.entries(space).items()}
-        stored = await self._read(read, LONG_WAIT if self._database.url else LOCAL_SPACE_WAIT) or {}
+        stored = await self._read(read, REMOTE_SPACE_WAIT if self._database.url else SPACE_WAIT) or {}
         older = [(key, value) for key, value in stored.items() if key not in unwritten]
         return older + [(key, value) for key, value in unwritten.items() if value is not None]
 
@@ -78,7 +81,7 @@ class SqlStore:
             return entries.delete(connection, space, key, time.time())
 
         try:
-            async with asyncio.timeout(LONG_WAIT):
+            async with asyncio.timeout(DELETE_WAIT):
                 return await self._database.write(write)
         except (DatabaseUnavailable, TimeoutError) as error:
             log.warning("stored entries of %r were not deleted: %r", space, error)
@@ -116,10 +119,10 @@ class SqlStore:
 
     async def _read(self, work: Work[T], wait: float) -> T | None:
         now, opened = time.monotonic(), self._database.opened
-        if now < self._resting_until or (self._born_empty and not opened):
+        if now < self._backoff_until or (self._is_new and not opened):
             return None
         if not opened and not self._database.url:
-            wait = max(wait, self._opening_until - now)  # what was cached before a restart is worth it
+            wait = max(wait, self._opening_until - now)
         try:
             async with asyncio.timeout(wait):
                 found = await self._database.read(work)
@@ -129,7 +132,7 @@ class SqlStore:
                 return None
             if opened:  # else it is still opening, or the ledger has said why it cannot
                 log.warning("the store reads as empty for now: %s", str(error) or "the database is slow")
-            self._resting_until = time.monotonic() + (REST if opened else REMOTE_LOOKUP_WAIT)
+            self._backoff_until = time.monotonic() + (BACKOFF if opened else REMOTE_LOOKUP_WAIT)
             return None
         self._slow_reads = 0
         return found

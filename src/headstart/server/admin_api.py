@@ -12,7 +12,7 @@ from aiohttp import web
 
 from headstart.config.values import Duration
 from headstart.core.errors import BadRequest, CallError, NotFound
-from headstart.insight.analyst import Analyst, Question
+from headstart.insight.reports.overview_process import OverviewProcess, OverviewQuery
 from headstart.ledger.database import DatabaseUnavailable
 from headstart.ledger.ledger import BATCH_PAUSE
 from headstart.ledger.rollup import DAY, HOUR, MINUTE
@@ -25,7 +25,7 @@ T = TypeVar("T")
 CALLS_AT_ONCE = 500  # a longer list is streamed, so that it takes no more memory
 MAX_WINDOW = 366 * DAY
 SHORT_WINDOW = HOUR  # an overview of so little takes some 20 ms, and is not worth a process
-FLUSH_WAIT, READ_WAIT = 10, 20  # seconds
+FLUSH_TIMEOUT, READ_TIMEOUT = 10, 20  # seconds
 _HEADERS = {
     "content-type": "application/json",
     "cache-control": "no-store",
@@ -42,10 +42,10 @@ class AdminApi:
         self._gateway = gateway
         # One thread of its own, so that neither many dashboards nor a hung database can take the loop's.
         self._thread = ThreadPoolExecutor(1, "admin")
-        self._analyst = Analyst()
+        self._overviews = OverviewProcess()
 
     async def close(self, _: web.Application) -> None:
-        self._analyst.dismiss()
+        self._overviews.stop()
 
     async def calls(self, request: web.Request) -> web.StreamResponse:
         left = _whole_number(request, "limit", default=100, within=range(1 << 63))
@@ -75,7 +75,7 @@ class AdminApi:
         ledger, window = self._gateway.ledger, _window(request)
         offset = _whole_number(request, "utc_offset", default=0, within=range(-DAY, DAY))
         await self._catch_up()
-        question = Question(
+        query = OverviewQuery(
             config=self._gateway.config,
             window=window,
             route=request.query.get("route"),
@@ -83,9 +83,9 @@ class AdminApi:
             trouble=ledger.trouble,
         )
         if window <= SHORT_WINDOW:
-            body = await self._read(partial(question.answer, ledger.history))
+            body = await self._read(partial(query.run, ledger.history))
         else:
-            body = await _or_unavailable(self._analyst.answer(question))
+            body = await _or_unavailable(self._overviews.run(query))
         return web.Response(body=body, headers=_HEADERS)
 
     async def _catch_up(self) -> None:
@@ -93,7 +93,7 @@ class AdminApi:
         if self._gateway.config.server.workers > 1:
             await asyncio.sleep(1.5 * BATCH_PAUSE)  # another worker may have served it
         with suppress(TimeoutError):  # what is written already is still worth showing
-            async with asyncio.timeout(FLUSH_WAIT):
+            async with asyncio.timeout(FLUSH_TIMEOUT):
                 await self._gateway.ledger.flush()
 
     async def _read(self, read: Callable[[], T]) -> T:
@@ -102,7 +102,7 @@ class AdminApi:
 
 async def _or_unavailable(reading: Awaitable[T]) -> T:
     try:
-        async with asyncio.timeout(READ_WAIT):
+        async with asyncio.timeout(READ_TIMEOUT):
             return await reading
     except TimeoutError as error:
         raise RecordsUnavailable("the database does not answer") from error

@@ -9,18 +9,25 @@ from headstart.config.providers import ModelConfig
 from headstart.config.schema import Config, Route
 from headstart.core.errors import UnknownModel
 from headstart.core.record import CallRecord
-from headstart.insight.advice.diagnosis import Part, bottleneck, split
+from headstart.insight.advice.diagnosis import Part, bottleneck, parts_of
 from headstart.insight.advice.findings import Finding, findings
-from headstart.insight.advice.pace import paces
-from headstart.insight.advice.ranking import LEAST_MS, LEAST_SHARE, Advice, Ranked, best_first, candidates
+from headstart.insight.advice.ranking import (
+    MIN_GAIN_MS,
+    MIN_GAIN_SHARE,
+    Advice,
+    Candidate,
+    best_first,
+    candidates,
+)
 from headstart.insight.advice.sample import since_last_change
-from headstart.insight.advice.traffic import Traffic, timed
+from headstart.insight.advice.speeds import target_speeds
+from headstart.insight.advice.traffic import Traffic, split_calls
 from headstart.ledger.prices import PriceBook
 from headstart.providers.catalogue import load_catalogue
 from headstart.providers.registry import Registry
 from headstart.providers.target import Target
 
-LEAST_CALLS = 20  # with fewer, no call lies beyond p95
+MIN_CALLS = 20  # with fewer, no call lies beyond p95
 
 
 class Diagnosis(Struct, kw_only=True):
@@ -35,57 +42,63 @@ class Diagnosis(Struct, kw_only=True):
     parts: list[Part] = []
 
 
-class Counsel(Struct):
+class AdviceReport(Struct):
     advice: list[Advice]
     findings: list[Finding]
     routes: list[Diagnosis]
     message: str = ""  # why there is no advice
 
 
-def counsel(config: Config, calls: Mapping[str, Sequence[CallRecord]]) -> Counsel:
-    """`calls` holds each route's, oldest first."""
+def make_advice(
+    config: Config, calls: Mapping[str, Sequence[CallRecord]], only: str | None = None
+) -> AdviceReport:
+    """`calls` holds each route's, oldest first. All of them time the targets, even with `only`."""
     registry, prices = _registry(config), PriceBook(config)
-    known = paces(call for own in calls.values() for call in own)
-    prices.load(list(known))
-    result = Counsel([], [], [])
-    ranked: list[Ranked] = []
-    for name, own in sorted(calls.items(), key=lambda each: -len(each[1])):
+    speeds = target_speeds(call for own in calls.values() for call in own)
+    prices.load(list(speeds))
+    result = AdviceReport([], [], [])
+    all_found: list[Candidate] = []
+    names = [name for name in calls if only in (None, name)]
+    for name in sorted(names, key=lambda name: -len(calls[name])):
         route = config.routes.get(name) or Route(targets=(name,), pick="in-order", prefix_cache=False)
-        answered = [timed(call, known) for call in since_last_change(own, route) if call.outcome == "ok"]
-        targets = _targets(route, registry)
-        traffic = Traffic(name, route, name in config.routes, answered, targets, known, prices)
-        if excuse := _excuse(traffic):
-            result.routes.append(excuse)
+        own = split_calls(since_last_change(calls[name], route), speeds)
+        traffic = Traffic(name, route, name in config.routes, own, _targets(route, registry), speeds, prices)
+        if obstacle := _obstacle(traffic):
+            result.routes.append(obstacle)
             continue
         found = list(candidates(traffic))
-        ranked += found
+        all_found += found
         result.findings += findings(traffic)
         result.routes.append(_diagnosis(traffic, advised=bool(found)))
-    result.advice = best_first(ranked)
-    if not calls:
-        result.message = f"Too little data: no calls are recorded, and a route needs {LEAST_CALLS}."
-    elif not ranked:
+    result.advice = best_first(all_found)
+    if not names:
+        whose = "" if only is None else f" on route {only!r}"
+        result.message = f"Too little data: no calls are recorded{whose}, and a route needs {MIN_CALLS}."
+    elif not all_found:
         result.message = result.routes[0].message
     return result
 
 
-def _excuse(traffic: Traffic) -> Diagnosis | None:
+def _obstacle(traffic: Traffic) -> Diagnosis | None:
+    """Why no advice can be worked out, if none can."""
     name, count = traffic.name, len(traffic.calls)
     if not traffic.named and name not in traffic.targets:
         message = "This configuration has no such route or target: name the gateway's own with --config."
         return Diagnosis(route=name, calls=count, status="not_configured", message=message)
-    if count < LEAST_CALLS:
+    if count < MIN_CALLS:
         message = (
-            f"Too little data: {count} of the {LEAST_CALLS} answered calls that advice needs, "
-            f"under the present settings. Send {LEAST_CALLS - count} more."
+            f"Too little data: {count} of the {MIN_CALLS} answered calls that advice needs, "
+            f"under the present settings. Send {MIN_CALLS - count} more."
         )
         return Diagnosis(route=name, calls=count, status="too_little_data", message=message)
     return None
 
 
 def _diagnosis(traffic: Traffic, *, advised: bool) -> Diagnosis:
-    parts = split(traffic)
-    nothing = f"Nothing to gain: no lever that is off would save {LEAST_SHARE:.0%} and {LEAST_MS:.0f} ms."
+    parts = parts_of(traffic)
+    nothing = (
+        f"Nothing to gain: no lever that is off would save {MIN_GAIN_SHARE:.0%} and {MIN_GAIN_MS:.0f} ms."
+    )
     return Diagnosis(
         route=traffic.name,
         calls=len(traffic.calls),
@@ -94,7 +107,7 @@ def _diagnosis(traffic: Traffic, *, advised: bool) -> Diagnosis:
         ttft_p95_ms=round(traffic.waits.percentile("ttft"), 1),
         total_p95_ms=round(traffic.waits.percentile("total"), 1),
         bottleneck=bottleneck(parts),
-        ttft_bottleneck=bottleneck(parts, of_ttft=True),
+        ttft_bottleneck=bottleneck(part for part in parts if part.name != "generation"),
         parts=parts,
     )
 

@@ -1,24 +1,22 @@
 """What slows a route and is mended in the application or at the provider, not in the configuration."""
 
 from collections import Counter
-from collections.abc import Iterator
 from statistics import median
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
 from headstart.cache.prefix.hints import shortest_prefix
 from headstart.config.cache import Cache
-from headstart.insight.advice.ranking import LEAST_MS
-from headstart.insight.advice.repeats import repeats
-from headstart.insight.advice.traffic import Traffic
+from headstart.insight.advice.prefixes import repeated_prefixes
+from headstart.insight.advice.ranking import MIN_GAIN_MS
+from headstart.insight.advice.traffic import Traffic, UpstreamCall
 from headstart.insight.units import duration
 from headstart.wire.fingerprint import BLOCK_BYTES, split_hashes
 
 Kind: TypeAlias = Literal["not_streaming", "strict_cache_key", "broken_prefix", "uncached_prefix"]
-Found: TypeAlias = Iterator[tuple[Kind, int, str]]  # how many calls, and what they do
 
-NOTABLE = 0.1  # the share of calls from which something is worth saying
+MIN_SHARE = 0.1  # of a route's calls, for a finding to be reported
 
 
 class Finding(Struct):
@@ -28,97 +26,113 @@ class Finding(Struct):
     message: str
 
 
+class _Seen(NamedTuple):
+    calls: int
+    doing: str  # follows "N% of calls"
+
+
 def findings(traffic: Traffic) -> list[Finding]:
-    checks = (_not_streaming, _strict_cache_key, _broken_prefix, _uncached_prefix)
+    checked: dict[Kind, _Seen | None] = {
+        "not_streaming": _not_streaming(traffic),
+        "strict_cache_key": _strict_cache_key(traffic),
+        "broken_prefix": _broken_prefix(traffic) or _broken_prefix_by_hashes(traffic),
+        "uncached_prefix": _uncached_prefix(traffic),
+    }
     return [
-        Finding(traffic.name, kind, calls, f"{calls / len(traffic.calls):.0%} of calls {message}")
-        for check in checks
-        for kind, calls, message in check(traffic)
-        if calls >= NOTABLE * len(traffic.calls)
+        Finding(traffic.name, kind, seen.calls, f"{share:.0%} of calls {seen.doing}")
+        for kind, seen in checked.items()
+        if seen and (share := seen.calls / len(traffic.calls)) >= MIN_SHARE
     ]
 
 
-def _not_streaming(traffic: Traffic) -> Found:
+def _not_streaming(traffic: Traffic) -> _Seen | None:
     if traffic.route.budget and traffic.route.budget.preset == "batch":
-        return
-    writing = [
-        each.parts.generation
-        for _, each, _ in traffic.upstream
-        if not each.call.stream and each.call.stop != "tool_calls" and each.parts.generation >= LEAST_MS
+        return None
+    hidden = [
+        call.split.generation
+        for call in traffic.answered_upstream
+        if not call.record.stream
+        and call.record.stop != "tool_calls"
+        and call.split.generation >= MIN_GAIN_MS
     ]
-    if writing:
-        yield (
-            "not_streaming",
-            len(writing),
-            "do not stream. If someone is waiting for them, send `stream: true`: "
-            f"the first words would show about {duration(median(writing))} sooner.",
-        )
+    if not hidden:
+        return None
+    return _Seen(
+        len(hidden),
+        "do not stream. If someone is waiting for them, send `stream: true`: "
+        f"the first words would show about {duration(median(hidden))} sooner.",
+    )
 
 
-def _strict_cache_key(traffic: Traffic) -> Found:
+def _strict_cache_key(traffic: Traffic) -> _Seen:
     ttl, near_misses = (traffic.route.cache or Cache()).ttl, 0
-    prompts: dict[tuple[str, str], float] = {}
+    last_asked: dict[tuple[str, str], float] = {}
     requests: set[tuple[str, str]] = set()
-    for each in traffic.calls:
-        call = each.call
-        prompt, request = (call.caller, call.prompt_hash), (call.caller, call.request_hash)
-        asked_lately = prompt in prompts and call.time - prompts[prompt] <= ttl
-        near_misses += bool(each.run) and asked_lately and request not in requests
-        prompts[prompt] = call.time
+    for call in traffic.calls:
+        record = call.record
+        prompt, request = (record.caller, record.prompt_hash), (record.caller, record.request_hash)
+        asked_lately = prompt in last_asked and record.time - last_asked[prompt] <= ttl
+        if isinstance(call, UpstreamCall) and asked_lately and request not in requests:
+            near_misses += 1
+        last_asked[prompt] = record.time
         requests.add(request)
-    yield (
-        "strict_cache_key",
+    return _Seen(
         near_misses,
         "repeat a prompt with other parameters, such as `user`, `seed` or `temperature`, which gives each "
         "a cache key of its own. Send the same ones, and a cache can answer.",
     )
 
 
-def _broken_prefix(traffic: Traffic) -> Found:
-    notes = [note for each in traffic.calls if (note := each.call.prefix) and note.break_at is not None]
-    mend = "Move what changes, such as a time or an id, to the end of the prompt."
-    if notes:
-        (field, at), _ = Counter((note.break_in, note.break_at) for note in notes).most_common(1)[0]
-        tokens = median(note.break_tokens for note in notes)
-        where = f"change at character {at:,} of {field}"
-        yield "broken_prefix", len(notes), f"{where}, so {tokens:,.0f} tokens after it go uncached. {mend}"
-    elif not traffic.route.prefix_cache and (breaks := _breaks_by_hash(traffic)):
-        where = f"change in the first {(median(breaks) + 1) * BLOCK_BYTES:,.0f} characters"
-        yield "broken_prefix", len(breaks), f"{where} of a long system prompt, so it goes uncached. {mend}"
+def _broken_prefix(traffic: Traffic) -> _Seen | None:
+    """Where `prefix_cache` is on, it has compared the texts and noted where they part."""
+    notes = [note for call in traffic.calls if (note := call.record.prefix) and note.break_at is not None]
+    if len(notes) < MIN_SHARE * len(traffic.calls):
+        return None
+    [((field, at), _)] = Counter((note.break_in, note.break_at) for note in notes).most_common(1)
+    tokens = median(note.break_tokens for note in notes)
+    return _Seen(
+        len(notes),
+        f"change at character {at:,} of {field}, so {tokens:,.0f} tokens after it go uncached. "
+        "Move what changes, such as a time or an id, to the end of the prompt.",
+    )
 
 
-def _breaks_by_hash(traffic: Traffic) -> list[int]:
-    """With no lever to compare texts: the first new block of each opening that kept its size."""
-    seen: set[bytes] = set()
-    breaks, previous = [], 0
-    for _, each, run in traffic.upstream:
-        opening, target = (
-            each.call.sizes.tools + each.call.sizes.system,
-            traffic.targets.get(run.attempt.target),
-        )
-        blocks = split_hashes(each.call.prefix_hashes)[: opening // BLOCK_BYTES]
-        known = sum(block in seen for block in blocks)
-        steady = abs(opening - previous) <= opening / 100
-        if target and steady and opening - known * BLOCK_BYTES >= shortest_prefix(target):
-            breaks.append(known)
-        seen.update(blocks)
-        previous = opening
-    return breaks
-
-
-def _uncached_prefix(traffic: Traffic) -> Found:
-    """Where `prefix_cache` is on already, or has no way to ask."""
-    missed = [
-        repeat
-        for repeat in repeats(traffic)
-        if repeat.held and not repeat.run.attempt.usage.cached_tokens
-        if traffic.route.prefix_cache or repeat.hint is None
+def _broken_prefix_by_hashes(traffic: Traffic) -> _Seen | None:
+    """Long system prompts that no other call has sent."""
+    calls = [call for call in traffic.answered_upstream if call.target in traffic.targets]
+    sizes = [call.record.sizes.tools + call.record.sizes.system for call in calls]
+    openings = [
+        split_hashes(call.record.prefix_hashes)[: size // BLOCK_BYTES]
+        for call, size in zip(calls, sizes, strict=True)
     ]
-    if missed:
-        yield (
-            "uncached_prefix",
-            len(missed),
-            f"open with about {median(repeat.held for repeat in missed):,.0f} tokens that "
-            f"{missed[-1].target.name} has seen, yet it reports none as cached. "
-            "Switch prefix caching on in that server, or use one that has it.",
-        )
+    uses = Counter(block for blocks in openings for block in blocks)
+    breaks = []
+    for call, size, blocks in zip(calls, sizes, openings, strict=True):
+        shared = BLOCK_BYTES * sum(uses[block] > 1 for block in blocks)
+        if size - shared >= shortest_prefix(traffic.targets[call.target]):
+            breaks.append(shared + BLOCK_BYTES)
+    if not breaks:
+        return None
+    return _Seen(
+        len(breaks),
+        f"change in the first {median(breaks):,.0f} characters of a long system prompt, so it goes uncached. "
+        "Move what changes, such as a time, an id or documents, to the last user message.",
+    )
+
+
+def _uncached_prefix(traffic: Traffic) -> _Seen | None:
+    """Where `prefix_cache` has asked for caching already, or has no way to ask."""
+    missed = [
+        prefix
+        for prefix in repeated_prefixes(traffic)
+        if prefix.cacheable_tokens and not prefix.call.usage.cached_tokens
+        if prefix.call.record.prefix or prefix.hint is None
+    ]
+    if not missed:
+        return None
+    return _Seen(
+        len(missed),
+        f"open with about {median(prefix.cacheable_tokens for prefix in missed):,.0f} tokens that "
+        f"{missed[-1].call.target} has seen, yet it reports none as cached. "
+        "Switch prefix caching on in that server, or use one that has it.",
+    )

@@ -1,6 +1,7 @@
 """From the levers' replays to advice, best first."""
 
 import json
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,8 +13,9 @@ from headstart.insight.advice.traffic import Metric, Traffic, Waits
 from headstart.insight.objectives import judge
 
 # A gain under either of these is lost in the noise of the calls that it was worked out from.
-LEAST_SHARE, LEAST_MS = 0.1, 20.0
-_ALIKE = 0.95  # of the best gain
+MIN_GAIN_SHARE, MIN_GAIN_MS = 0.1, 20.0
+_TIE = 0.95  # a gain of this share of the best counts as equal to it
+_METRICS: tuple[Metric, ...] = ("ttft", "total")
 
 
 class Advice(Struct, kw_only=True):
@@ -35,37 +37,37 @@ class Advice(Struct, kw_only=True):
     extra_cost_usd: float | None  # for a thousand calls; negative where it saves, None without prices
 
 
-class Ranked(Struct):
+class Candidate(Struct):
     advice: Advice
-    wanted: bool  # it bears on an objective that the route is missing
+    urgent: bool  # it bears on an objective that the route is missing
     tail_gain: float
     overall_gain: float
 
 
-def candidates(traffic: Traffic) -> Iterator[Ranked]:
+def candidates(traffic: Traffic) -> Iterator[Candidate]:
     budget = traffic.route.budget
-    verdicts = judge(budget, [each.call for each in traffic.calls]) if budget else []
+    verdicts = judge(budget, [call.record for call in traffic.calls]) if budget else []
     missed = {verdict.objective.partition("_")[0] for verdict in verdicts if verdict.held is False}
     for replay in LEVERS:
         if (change := replay(traffic)) is None:
             continue
-        metrics: list[Metric] = ["ttft", "total"]
-        tails = {metric: _tail_gain(traffic.waits, change.waits, metric) for metric in metrics}
-        overall = {metric: _overall_gain(traffic.waits, change.waits, metric) for metric in metrics}
-        if helped := {metric for metric in metrics if tails[metric] or overall[metric]}:
-            wanted = bool(missed & helped)
-            yield Ranked(_advice(traffic, change), wanted, max(tails.values()), max(overall.values()))
+        before, after = traffic.waits, change.warm_waits or change.waits
+        tails = {metric: _tail_gain(before, after, metric) for metric in _METRICS}
+        overall = {metric: _overall_gain(before, after, metric) for metric in _METRICS}
+        if helped := {metric for metric in _METRICS if tails[metric] or overall[metric]}:
+            urgent = bool(missed & helped)
+            yield Candidate(_advice(traffic, change), urgent, max(tails.values()), max(overall.values()))
 
 
-def best_first(ranked: list[Ranked]) -> list[Advice]:
-    """By gain at p95. Of those that are alike in that, by the time saved in all, and then the gentlest."""
-    left, ordered = list(ranked), []
+def best_first(found: list[Candidate]) -> list[Advice]:
+    """By gain at p95. Ties go by the time saved over all calls, and then by the order of `LEVERS`."""
+    left, ordered = list(found), []
     while left:
-        best = [each for each in left if each.wanted] or left
+        best = [each for each in left if each.urgent] or left
         tail = max(each.tail_gain for each in best)
-        best = [each for each in best if each.tail_gain >= _ALIKE * tail]
+        best = [each for each in best if each.tail_gain >= _TIE * tail]
         saved = max(each.overall_gain for each in best)
-        first = next(each for each in best if each.overall_gain >= _ALIKE * saved)
+        first = next(each for each in best if each.overall_gain >= _TIE * saved)
         ordered.append(first.advice)
         left.remove(first)
     return ordered
@@ -73,28 +75,28 @@ def best_first(ranked: list[Ranked]) -> list[Advice]:
 
 def _tail_gain(before: Waits, after: Waits, metric: Metric) -> float:
     gain = before.percentile(metric) - after.percentile(metric)
-    return gain if gain >= max(LEAST_MS, LEAST_SHARE * before.percentile(metric)) else 0.0
+    return gain if gain >= max(MIN_GAIN_MS, MIN_GAIN_SHARE * before.percentile(metric)) else 0.0
 
 
 def _overall_gain(before: Waits, after: Waits, metric: Metric) -> float:
     """The time saved a call. A lever that spares many calls is worth having even if p95 stays."""
     saved = before.of(metric) - after.of(metric)
-    gain = float(np.where(np.abs(saved) >= LEAST_MS, saved, 0).mean())
-    return gain if gain >= LEAST_SHARE * before.mean(metric) else 0.0
+    gain = float(np.where(np.abs(saved) >= MIN_GAIN_MS, saved, 0).mean())
+    return gain if gain >= MIN_GAIN_SHARE * before.mean(metric) else 0.0
 
 
 def _advice(traffic: Traffic, change: Change) -> Advice:
     metric, before, after = change.metric or traffic.metric, traffic.waits, change.waits
     current, predicted = (round(waits.percentile(metric), 1) for waits in (before, after))
-    name = json.dumps(traffic.name, ensure_ascii=False)  # JSON's strings are TOML's too
-    plain = traffic.name.isascii() and traffic.name.replace("-", "").replace("_", "").isalnum()
+    quoted = json.dumps(traffic.name, ensure_ascii=False)  # JSON's strings are TOML's too
+    key = traffic.name if re.fullmatch(r"[A-Za-z0-9_-]+", traffic.name) else quoted
     priced = [dollars for dollars in change.dollars if dollars is not None]
     extra = round(1000 * sum(priced) / len(traffic.calls), 6) if len(priced) == len(change.dollars) else None
     return Advice(
         route=traffic.name,
         lever=change.lever,
-        table=f"[routes.{traffic.name if plain else name}]",
-        config=("" if traffic.named else f"targets = [{name}]\n") + f"{change.lever} = {change.value}\n",
+        table=f"[routes.{key}]",
+        config=("" if traffic.named else f"targets = [{quoted}]\n") + f"{change.lever} = {change.value}\n",
         new_route=not traffic.named,
         metric=metric,
         current_ms=current,
@@ -102,9 +104,9 @@ def _advice(traffic: Traffic, change: Change) -> Advice:
         gain_ms=round(current - predicted, 1),
         current_p50_ms=round(before.percentile(metric, 0.5), 1),
         predicted_p50_ms=round(after.percentile(metric, 0.5), 1),
-        calls_helped=round(float((before.of(metric) - after.of(metric) >= LEAST_MS).mean()), 3),
-        estimated=bool(change.caveat),
-        why=f"{change.why} {change.caveat}".strip(),
+        calls_helped=round(float((before.of(metric) - after.of(metric) >= MIN_GAIN_MS).mean()), 3),
+        estimated=change.caveat is not None,
+        why=f"{change.why} {change.caveat}" if change.caveat else change.why,
         extra_cost=change.cost,
         extra_cost_usd=extra,
     )

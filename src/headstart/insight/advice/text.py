@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from rich.console import Console
-from rich.text import Text
-
-from headstart.insight.advice.advisor import Counsel, Diagnosis
+from headstart.insight.advice.advisor import AdviceReport, Diagnosis
 from headstart.insight.advice.ranking import Advice
+from headstart.insight.terminal import Line, print_lines
 from headstart.insight.units import dollars, duration
 
 _METRICS = {"ttft": "TTFT", "total": "total time"}
@@ -22,63 +20,63 @@ _MEANINGS = {
 }
 
 
-def print_counsel(counsel: Counsel) -> None:
-    console = Console(soft_wrap=True)
-    for words, style in _lines(counsel):
-        # Clients choose the names of models and phases, and must not be able to send the terminal commands.
-        console.print(Text("".join(char if char.isprintable() else "\ufffd" for char in words), style))
+def print_advice(report: AdviceReport) -> None:
+    print_lines(_lines(report))
 
 
-def _lines(counsel: Counsel) -> Iterator[tuple[str, str]]:
-    if not counsel.routes:
-        yield f"{counsel.message} Send some through `headstart serve`, or raise --since.", ""
-    for route in counsel.routes:
+def _lines(report: AdviceReport) -> Iterator[Line]:
+    if not report.routes:
+        yield Line(f"{report.message} Send some through `headstart serve`, or raise --since.")
+    for route in report.routes:
         yield from _route(route)
-        yield from (
-            (f"  ! {each.message}", "yellow") for each in counsel.findings if each.route == route.route
-        )
-        yield "", ""
-    for rank, advice in enumerate(counsel.advice, 1):
+        for finding in report.findings:
+            if finding.route == route.route:
+                yield Line(f"  ! {finding.message}", "yellow")
+        yield Line()
+    for rank, advice in enumerate(report.advice, 1):
         yield from _advice(rank, advice)
-    if any(route.parts for route in counsel.routes):
-        yield "~ marks an estimate. Each prediction is for that change alone.", "dim"
+    if any(route.parts for route in report.routes):
+        yield Line("~ marks an estimate. Each prediction is for that change alone.", "dim")
 
 
-def _route(route: Diagnosis) -> Iterator[tuple[str, str]]:
+def _route(route: Diagnosis) -> Iterator[Line]:
     tails = f"; p95 TTFT {duration(route.ttft_p95_ms)}, total {duration(route.total_p95_ms)}"
-    yield f"{route.route}: {route.calls:,} calls{tails if route.parts else ''}", "bold"
+    yield Line(f"{route.route}: {route.calls:,} calls{tails if route.parts else ''}", "bold")
     if route.parts:
         width = max(len(part.name) for part in route.parts)
-        yield f"  {'':{width}}  {'usual':>8}  {'slow':>8}", "dim"
+        yield Line(f"  {'':{width}}  {'usual':>8}  {'slow':>8}", "dim")
         for part in route.parts:
-            usual, slow = ("~" * part.estimated + duration(ms) for ms in (part.median_ms, part.tail_ms))
-            yield f"  {part.name:{width}}  {usual:>8}  {slow:>8}", ""
-        yield f"  Bottleneck: {_explained(route.bottleneck)}.", ""
+            usual, slow = (_time(ms, part.estimated) for ms in (part.median_ms, part.tail_ms))
+            yield Line(f"  {part.name:{width}}  {usual:>8}  {slow:>8}")
+        yield Line(f"  Bottleneck: {_explained(route.bottleneck)}.")
         if route.ttft_bottleneck != route.bottleneck:
-            yield f"  Before the first word: {_explained(route.ttft_bottleneck)}.", ""
+            yield Line(f"  Before the first word: {_explained(route.ttft_bottleneck)}.")
     if route.message:
-        yield f"  {route.message}", ""
+        yield Line(f"  {route.message}")
 
 
 def _explained(part: str | None) -> str:
     return f"{part} ({_MEANINGS.get(part or '', 'the application, before it called')})"
 
 
-def _advice(rank: int, advice: Advice) -> Iterator[tuple[str, str]]:
-    about, usd = "~" * advice.estimated, advice.extra_cost_usd
-    yield (
-        f"{rank}. {advice.lever} on {advice.route}: p95 {_METRICS[advice.metric]} "
-        f"{duration(advice.current_ms)} -> {about}{duration(advice.predicted_ms)}, "
-        f"p50 {duration(advice.current_p50_ms)} -> {about}{duration(advice.predicted_p50_ms)}; "
-        f"{advice.calls_helped:.0%} of calls get faster",
-        "bold",
+def _advice(rank: int, advice: Advice) -> Iterator[Line]:
+    p95 = f"{duration(advice.current_ms)} -> {_time(advice.predicted_ms, advice.estimated)}"
+    p50 = f"{duration(advice.current_p50_ms)} -> {_time(advice.predicted_p50_ms, advice.estimated)}"
+    gains = f"p95 {_METRICS[advice.metric]} {p95}, p50 {p50}; {advice.calls_helped:.0%} of calls get faster"
+    yield Line(f"{rank}. {advice.lever} on {advice.route}: {gains}", "bold")
+    yield Line(f"   {advice.why}")
+    usd = advice.extra_cost_usd
+    money = (
+        "no prices are known" if usd is None else f"{'+' if usd > 0 else ''}{dollars(usd)} a thousand calls"
     )
-    yield f"   {advice.why}", ""
-    money = "no prices are known" if usd is None else f"{'+' * (usd > 0)}{dollars(usd)} a thousand calls"
-    yield f"   Extra cost: {advice.extra_cost} ({money}).", ""
+    yield Line(f"   Extra cost: {advice.extra_cost} ({money}).")
     if advice.new_route:
-        yield "   Add this route. It takes over the model's name, so the application stays as it is:", ""
+        yield Line("   Add this route. It takes over the model's name, so the application stays as it is:")
     else:
-        yield f"   Set this in the route's table, in place of any `{advice.lever}` there:", ""
-    yield from ((f"     {line}", "cyan") for line in (advice.table, *advice.config.splitlines()))
-    yield "", ""
+        yield Line(f"   Set this in the route's table, in place of any `{advice.lever}` there:")
+    yield from (Line(f"     {line}", "cyan") for line in (advice.table, *advice.config.splitlines()))
+    yield Line()
+
+
+def _time(ms: float, estimated: bool) -> str:
+    return f"~{duration(ms)}" if estimated else duration(ms)

@@ -1,8 +1,9 @@
-"""One route's calls, each with its time taken apart: what every lever replays."""
+"""One route's calls, each with its time split into parts: what every lever replays."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from headstart.core.events import Usage
 from headstart.core.record import CallRecord
 from headstart.core.services import Prices
 from headstart.insight.advice.fitting import Floats
-from headstart.insight.advice.pace import Pace, Run
+from headstart.insight.advice.speeds import Run, Speed
 from headstart.providers.target import Target
 
 Metric: TypeAlias = Literal["ttft", "total"]
@@ -21,7 +22,7 @@ Metric: TypeAlias = Literal["ttft", "total"]
 _OWN_WORK = ("gateway", "cache", "easy", "assembly")
 
 
-class Parts(Struct, kw_only=True, gc=False):
+class Split(Struct, kw_only=True, gc=False):
     """Milliseconds, which add up to the call's total time."""
 
     retrieval: float = 0.0
@@ -33,31 +34,43 @@ class Parts(Struct, kw_only=True, gc=False):
     thinking: float = 0.0
     generation: float = 0.0
 
+    @property
+    def first_token_wait(self) -> float:
+        """The part that another attempt could have cut short."""
+        return self.failover + self.network + self.queue + self.prefill
 
-class Timed(Struct, frozen=True):
-    call: CallRecord
-    run: Run | None  # None where a cache answered
-    parts: Parts
+
+class SplitCall(Struct, frozen=True):
+    index: int  # in `Traffic.calls`, and so in every array of waits
+    record: CallRecord
+    split: Split
+
+
+class UpstreamCall(SplitCall, frozen=True):
+    """One that went to a target, and not to a cache."""
+
+    run: Run
 
     @property
-    def ttft(self) -> float:
-        """A client that does not stream sees nothing until the end."""
-        call = self.call
-        return call.ttft_ms if call.stream and call.ttft_ms is not None else call.total_ms
+    def target(self) -> str:
+        return self.run.attempt.target
 
-    def reading(self, tokens: float) -> float:
+    @property
+    def usage(self) -> Usage:
+        return self.run.attempt.usage
+
+    def prefill_ms(self, tokens: float) -> float:
         """The part of its prefill that so many uncached tokens took."""
-        return self.parts.prefill * min(1.0, tokens / self.run.uncached) if self.run and tokens > 0 else 0.0
+        return self.split.prefill * min(1.0, max(tokens, 0) / max(self.run.uncached_tokens, 1))
 
 
 class Waits(Struct, frozen=True):
-    """Equally likely outcomes, in milliseconds."""
+    """In milliseconds: a column for each call and, where chance plays a part, a row for each draw."""
 
     ttft: Floats
     total: Floats
 
     def sooner(self, ms: Floats) -> "Waits":
-        """With each call's start brought forward; a row of `ms` holds one way that all calls may go."""
         return Waits(self.ttft - ms, self.total - ms)
 
     def of(self, metric: Metric) -> Floats:
@@ -75,33 +88,40 @@ class Traffic:
     name: str
     route: Route
     named: bool  # if not, clients asked for a target by its own name
-    calls: Sequence[Timed]  # those that were answered, oldest first
+    calls: Sequence[SplitCall]  # oldest first
     targets: Mapping[str, Target]
-    paces: Mapping[str, Pace]
+    speeds: Mapping[str, Speed]
     prices: Prices
 
     @cached_property
     def waits(self) -> Waits:
-        return Waits(floats(each.ttft for each in self.calls), floats(e.call.total_ms for e in self.calls))
+        records = [call.record for call in self.calls]
+        return Waits(floats(map(first_output_ms, records)), floats(record.total_ms for record in records))
 
     @cached_property
-    def upstream(self) -> list[tuple[int, Timed, Run]]:
-        """The calls that a target answered, with their places in `calls`."""
-        return [(at, each, each.run) for at, each in enumerate(self.calls) if each.run]
+    def upstream(self) -> list[UpstreamCall]:
+        """The calls that went to a target, those that were given up included."""
+        return [call for call in self.calls if isinstance(call, UpstreamCall)]
+
+    @cached_property
+    def answered_upstream(self) -> list[UpstreamCall]:
+        return [call for call in self.upstream if call.record.outcome == "ok"]
 
     @property
     def metric(self) -> Metric:
         """What most of its clients wait for."""
-        return "ttft" if 2 * sum(each.call.stream for each in self.calls) >= len(self.calls) else "total"
+        return "ttft" if 2 * sum(call.record.stream for call in self.calls) >= len(self.calls) else "total"
 
     @property
-    def generation_is_assumed(self) -> bool:
-        whole = [run for *_, run in self.upstream if not run.attempt.streamed]
-        return any(self.paces[run.attempt.target].writing.basis == "assumed" for run in whole)
+    def decode_is_assumed(self) -> bool:
+        """Whether the split of any unstreamed answer rests on an assumed speed of writing."""
+        targets = {call.target for call in self.upstream if not call.run.attempt.streamed}
+        return any(self.speeds[target].decode.basis == "assumed" for target in targets)
 
-    def price_change(self, run: Run, usage: Usage) -> float | None:
-        """Dollars more, had the attempt used this."""
-        before, after = (self.prices.cost(run.attempt.target, each) for each in (run.attempt.usage, usage))
+    def extra_cost(self, call: UpstreamCall, usage: Usage, target: str | None = None) -> float | None:
+        """Dollars more, had the call used this, at its own target or at another."""
+        before = self.prices.cost(call.target, call.usage)
+        after = self.prices.cost(target or call.target, usage)
         return None if before is None or after is None else after - before
 
 
@@ -109,9 +129,30 @@ def floats(values: Iterable[float]) -> Floats:
     return np.fromiter(values, np.float64)
 
 
-def timed(call: CallRecord, paces: Mapping[str, Pace]) -> Timed:
+def first_output_ms(call: CallRecord) -> float:
+    """A client that does not stream sees nothing until the end."""
+    return call.ttft_ms if call.stream and call.ttft_ms is not None else call.total_ms
+
+
+def split_calls(calls: Sequence[CallRecord], speeds: Mapping[str, Speed]) -> list[SplitCall]:
+    """Those that were answered, and those that were given up when already late, which are the tail."""
+    answered = [first_output_ms(call) for call in calls if call.outcome == "ok"]
+    if not answered:
+        return []
+    usual = median(answered)
+    kept = [call for call in calls if call.outcome == "ok" or (_given_up(call) and call.total_ms > usual)]
+    return [_split_call(index, call, speeds) for index, call in enumerate(kept)]
+
+
+def _given_up(call: CallRecord) -> bool:
+    """By its client or by a timeout, before any token."""
+    attempt = call.serving
+    return call.first_token_ms is None and attempt is not None and attempt.outcome in ("cancelled", "timeout")
+
+
+def _split_call(index: int, call: CallRecord, speeds: Mapping[str, Speed]) -> SplitCall:
     phases, attempt = call.phases, call.serving
-    parts = Parts(
+    split = Split(
         retrieval=phases.get("retrieval", 0.0),
         assembly=sum(phases.get(name, 0.0) for name in _OWN_WORK),
         failover=phases.get("failover", 0.0),
@@ -121,15 +162,15 @@ def timed(call: CallRecord, paces: Mapping[str, Pace]) -> Timed:
         generation=phases.get("generation", 0.0),
     )
     wait = phases.get("upstream_wait", 0.0) + phases.get("first_token", 0.0)
-    if attempt is None or attempt.outcome != "ok":
-        parts.queue += wait
-        return Timed(call, None, parts)
-    run, pace = Run.of(call, attempt), paces[attempt.target]
-    told = attempt.engine.prefill_ms if attempt.engine else None
-    parts.prefill = min(wait, pace.reading.ms * run.uncached if told is None else told)
-    writing = min(wait - parts.prefill, pace.writing.ms * run.written)
-    travel = min(wait - parts.prefill - writing, pace.round_trip)
-    parts.generation += writing
-    parts.network += travel
-    parts.queue += wait - parts.prefill - writing - travel
-    return Timed(call, run, parts)
+    if attempt is None or attempt.target not in speeds:
+        split.queue += wait
+        return SplitCall(index, call, split)
+    run, speed = Run.of(call, attempt), speeds[attempt.target]
+    reported = attempt.engine.prefill_ms if attempt.engine else None
+    split.prefill = min(wait, speed.prefill.ms * run.uncached_tokens if reported is None else reported)
+    decode = min(wait - split.prefill, speed.decode.ms * run.awaited_tokens)
+    travel = min(wait - split.prefill - decode, speed.round_trip_ms)
+    split.generation += decode
+    split.network += travel
+    split.queue += wait - split.prefill - decode - travel
+    return UpstreamCall(index, call, split, run)

@@ -23,11 +23,11 @@ def unposted(connection: Connection, since: float) -> list[Alert]:
     return _select(connection, (alerts.c.time >= since) & ~alerts.c.posted)
 
 
-def add_changes(connection: Connection, news: Sequence[Alert], *, posted: bool) -> list[Alert]:
+def add_changes(connection: Connection, found: Sequence[Alert], *, posted: bool) -> list[Alert]:
     """Add, and return, those that change an objective's state: another worker may have been first."""
     take_turns(connection, "alerts")
     active = {(alert.route, alert.objective) for alert in firing(connection)}
-    changes = [alert for alert in news if alert.firing != ((alert.route, alert.objective) in active)]
+    changes = [alert for alert in found if alert.firing != ((alert.route, alert.objective) in active)]
     for alert in changes:
         row = msgspec.structs.asdict(alert)
         del row["id"]

@@ -5,7 +5,7 @@ from sqlalchemy import Connection, select
 from headstart.core.record import CallRecord
 from headstart.ledger.page import Page, decode_call
 from headstart.ledger.rollup import label
-from headstart.ledger.sql.engine import insert_new, take_turns
+from headstart.ledger.sql.engine import insert_rows, take_turns
 from headstart.ledger.sql.tables.calls import calls, rollups
 
 EXPIRED_AT_ONCE = 2000  # so that new records never wait long behind the deletion of old ones
@@ -13,8 +13,8 @@ EXPIRED_AT_ONCE = 2000  # so that new records never wait long behind the deletio
 
 def write(connection: Connection, page: Page) -> None:
     """Safe to repeat, as it must be when a connection is lost before its commit is confirmed."""
-    if insert_new(connection, calls, page.calls):
-        connection.execute(rollups.insert(), page.rollups)
+    if insert_rows(connection, calls, page.calls):
+        insert_rows(connection, rollups, page.rollups)
 
 
 def newest(

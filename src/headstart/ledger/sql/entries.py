@@ -20,7 +20,7 @@ def get(connection: Connection, space: str, key: str, now: float) -> bytes | Non
 
 
 def items(connection: Connection, space: str, now: float) -> dict[str, bytes]:
-    return {key: value for key, value in connection.execute(_all, {"space": space, "now": now})}  # noqa: C416
+    return {row.key: row.value for row in connection.execute(_all, {"space": space, "now": now})}
 
 
 def put(connection: Connection, written: Mapping[Name, Entry]) -> None:
@@ -36,8 +36,8 @@ def put(connection: Connection, written: Mapping[Name, Entry]) -> None:
 
 def delete(connection: Connection, space: str, key: str | None, now: float) -> int:
     expire(connection, now)
-    doomed = entries.delete().where(entries.c.space == space)
-    return connection.execute(doomed if key is None else doomed.where(entries.c.key == key)).rowcount
+    statement = entries.delete().where(entries.c.space == space)
+    return connection.execute(statement if key is None else statement.where(entries.c.key == key)).rowcount
 
 
 def expire(connection: Connection, now: float) -> None:

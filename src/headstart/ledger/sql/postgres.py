@@ -14,7 +14,7 @@ from sqlalchemy import URL, Engine, create_engine, event, exc
 T = TypeVar("T")
 
 SILENCE_SECONDS = 1.0  # after which a new connection tells a slow statement from a frozen server
-REST_SECONDS = 1.0  # in which the work that queued behind a timeout fails without one of its own
+BACKOFF_SECONDS = 1.0  # in which the work that queued behind a timeout fails without one of its own
 
 # The URL's own options win.
 _OPTIONS = {"connect_timeout": "2", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
@@ -25,23 +25,23 @@ def postgres_engine(address: URL) -> Engine:
         raise exc.ArgumentError("write a URL that starts with postgresql://")
     address = address.set(drivername="postgresql+psycopg", query={**_OPTIONS, **address.query})
     engine, server = create_engine(address, pool_pre_ping=True, hide_parameters=True), _Server()
-    event.listen(engine, "do_connect", lambda dialect, record, words, options: server.connect(words, options))
+    event.listen(engine, "do_connect", lambda _dialect, _record, args, options: server.connect(args, options))
     return engine
 
 
 class _Server:
     def __init__(self) -> None:
-        self._resting_until = 0.0
+        self._backoff_until = 0.0
 
-    def connect(self, words: list[str], options: dict[str, Any]) -> "_Connection":
-        if time.monotonic() < self._resting_until:
+    def connect(self, arguments: list[str], options: dict[str, Any]) -> "_Connection":
+        if time.monotonic() < self._backoff_until:
             raise ConnectionTimeout("connection timeout expired")
         try:
-            connection = _Connection.connect(*words, **options)
+            connection = _Connection.connect(*arguments, **options)
         except ConnectionTimeout:
-            self._resting_until = time.monotonic() + REST_SECONDS
+            self._backoff_until = time.monotonic() + BACKOFF_SECONDS
             raise
-        connection.connect_again = partial(self.connect, words, options)
+        connection.connect_again = partial(self.connect, arguments, options)
         return connection
 
 

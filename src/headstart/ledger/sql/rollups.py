@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, select
 
 from headstart.ledger.page import decode_summary, rollup_row
 from headstart.ledger.rollup import HOUR, MINUTE, Rollup, floor, grouped, label
-from headstart.ledger.sql.engine import take_turns
+from headstart.ledger.sql.engine import insert_rows, take_turns
 from headstart.ledger.sql.tables.calls import rollups
 from headstart.ledger.summary import compacted, merged
 
@@ -47,7 +47,7 @@ def _fold(connection: Connection, start: int, width: int) -> None:
         rollup_row(Rollup(start, *series, compacted(merged(group))), width)
         for series, group in grouped(parts, lambda part: (part.route, part.target, part.region)).items()
     ]
-    connection.execute(rollups.insert(), folded)
+    insert_rows(connection, rollups, folded)
 
 
 def _decoded(rows: Iterable[Sequence[Any]]) -> list[Rollup]:

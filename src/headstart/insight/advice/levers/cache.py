@@ -1,36 +1,67 @@
 """Answering a request that has been seen before from the cache, or joining it while it is under way."""
 
+from collections.abc import Sequence
+
 from headstart.config.cache import Cache
+from headstart.core.record import CallRecord
 from headstart.insight.advice.levers.change import Change
-from headstart.insight.advice.traffic import Timed, Traffic, Waits
+from headstart.insight.advice.traffic import Traffic, UpstreamCall, Waits, first_output_ms
+from headstart.insight.units import duration
 
 HIT_MS = 1.0  # looking an answer up and writing it out
 
+_TTL = Cache().ttl
+
 
 def replay(traffic: Traffic) -> Change | None:
+    """From an empty cache."""
     if traffic.route.cache:
         return None
-    ttl, ttft, total = Cache().ttl, traffic.waits.ttft.copy(), traffic.waits.total.copy()
-    sources: dict[tuple[str, str, str], Timed] = {}
+    calls = [call for call in traffic.answered_upstream if call.record.request_hash]
+    ttft, total = traffic.waits.ttft.copy(), traffic.waits.total.copy()
+    stored: dict[tuple[str, ...], CallRecord] = {}
     dollars = []
-    for at, each, _ in traffic.upstream:
-        call = each.call
-        key = (call.caller, call.api, call.request_hash)
-        source = sources.get(key)
-        if source is None or call.time - source.call.time > ttl or not call.request_hash:
-            sources[key] = each
+    for call in calls:
+        record, source = call.record, stored.get(_key(call))
+        if source is None or record.time - source.time > _TTL:
+            stored[_key(call)] = record
             continue
-        age, hit = (call.time - source.call.time) * 1000, call.phases.get("gateway", 0.0) + HIT_MS
-        total[at] = max(hit, source.call.total_ms - age)
-        ttft[at] = max(hit, source.ttft - age) if call.stream else total[at]
-        dollars.append(None if call.cost_usd is None else -call.cost_usd)
+        age = (record.time - source.time) * 1000
+        total[call.index] = max(_hit_ms(call), source.total_ms - age)
+        first_output = max(_hit_ms(call), first_output_ms(source) - age)
+        ttft[call.index] = first_output if record.stream else total[call.index]
+        dollars.append(None if record.cost_usd is None else -record.cost_usd)
     if not dollars:
         return None
+    cold = Waits(ttft, total)
+    warm = _warmed(cold, calls)
+    why = f"{len(dollars) / len(traffic.calls):.0%} of calls repeat an earlier request exactly."
+    if (warm_p95 := warm.percentile(traffic.metric)) < cold.percentile(traffic.metric) / 2:
+        why += f" The prediction counts filling the cache; after that, p95 is {duration(warm_p95)}."
     return Change(
         lever="cache",
-        value=f'{{ ttl = "{ttl / 3600:g}h" }}',
-        waits=Waits(ttft, total),
-        why=f"{len(dollars) / len(ttft):.0%} of calls repeat an earlier request exactly.",
+        value=f'{{ ttl = "{_TTL / 3600:g}h" }}',
+        waits=cold,
+        warm_waits=warm,
+        why=why,
         cost="a repeated request gets the same answer again, and is not billed",
         dollars=dollars,
     )
+
+
+def _warmed(cold: Waits, calls: Sequence[UpstreamCall]) -> Waits:
+    """A request that is in both halves of the sample was most likely made before it too: it never misses."""
+    ttft, total, middle = cold.ttft.copy(), cold.total.copy(), len(calls) // 2
+    recurring = set(map(_key, calls[:middle])) & set(map(_key, calls[middle:]))
+    for call in calls:
+        if _key(call) in recurring and call.record.time - calls[0].record.time <= _TTL:
+            ttft[call.index] = total[call.index] = _hit_ms(call)
+    return Waits(ttft, total)
+
+
+def _key(call: UpstreamCall) -> tuple[str, ...]:
+    return call.record.caller, call.record.api, call.record.request_hash
+
+
+def _hit_ms(call: UpstreamCall) -> float:
+    return call.record.phases.get("gateway", 0.0) + HIT_MS

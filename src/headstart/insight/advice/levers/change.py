@@ -10,28 +10,35 @@ from headstart.insight.advice.traffic import Metric, Traffic, Waits
 from headstart.insight.units import duration
 
 _PRECISE = 0.2  # a margin, as a share of the prediction, that needs no mention
+_HOW_TO_MEASURE = "A few calls with a short prompt to the same target would measure it."
 
 
 class Change(Struct, frozen=True, kw_only=True):
     lever: str  # the route's key
     value: str  # as TOML
     waits: Waits
+    warm_waits: Waits | None = (
+        None  # where the lever does better once it has warmed up; it is ranked by these
+    )
     why: str
     cost: str  # what it costs, in money or otherwise
     dollars: Sequence[float | None]  # more for each call that it touches; None without a price
-    caveat: str = ""  # what makes it only an estimate, if anything
+    caveat: str | None = None  # what makes it only an estimate
     metric: Metric | None = None  # by default, what the route's clients wait for
 
 
-def prefill_caveat(traffic: Traffic, saved: Floats) -> str:
+def prefill_caveat(traffic: Traffic, saved: Floats) -> str | None:
     """Taking most of a wait away leaves the whole error of the fitted rate in what remains."""
-    rates = {traffic.paces[run.attempt.target].reading for *_, run in traffic.upstream}
+    rates = {traffic.speeds[call.target].prefill for call in traffic.upstream}
     if any(rate.basis == "assumed" for rate in rates):
-        return "Prompts are too alike in size to time the reading of them, so that is assumed."
-    margin = 2 * max((rate.error / rate.ms for rate in rates if rate.ms), default=0) * float(saved.max())
+        return f"Prompts are too alike in size to time prefill, so its rate is assumed. {_HOW_TO_MEASURE}"
+    relative_error = max((rate.error / rate.ms for rate in rates if rate.ms), default=0)
+    margin = 2 * relative_error * float(saved.max())
     if margin <= _PRECISE * traffic.waits.sooner(saved).percentile(traffic.metric):
-        return ""
-    return f"Prompts vary little in size, so the prediction may be off by {duration(margin)}."
+        return None
+    return (
+        f"Prompts vary little in size, so the prediction may be off by {duration(margin)}. {_HOW_TO_MEASURE}"
+    )
 
 
 def round_up(value: float) -> int:

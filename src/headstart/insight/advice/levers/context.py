@@ -9,16 +9,16 @@ from msgspec.structs import replace
 
 from headstart.context.fit import HEADROOM
 from headstart.context.history import History
-from headstart.core.record import CallRecord, PromptSizes
+from headstart.core.record import CallRecord
 from headstart.core.request import Call, Request
 from headstart.insight.advice.levers.change import Change, prefill_caveat, round_up
-from headstart.insight.advice.traffic import Traffic
+from headstart.insight.advice.traffic import Traffic, UpstreamCall
 
-LEAST_TOKENS = 1000  # for the conversation, beside the system prompt and the tools
+MIN_TOKENS = 500  # for the conversation, beside the system prompt and the tools
 KEPT_SHARE = 0.2  # of the conversation in a long prompt
 _MARGIN = 1.25  # on what must stay whole, since a prompt is refused if that does not fit
-_MOST_TURNS = 200  # finer ones would hardly move the cut
-_COMPRESSING = ", documents are cut to what bears on the question, and code that cannot fit is refused"
+_MAX_TURNS = 200  # finer ones would hardly move the cut
+_COMPRESS_MS = 0.004  # of the gateway's time, for each token of the documents; see benchmarks.compression
 
 
 class _Shape(Struct, frozen=True):
@@ -31,54 +31,69 @@ class _Shape(Struct, frozen=True):
     turns: int  # how many make up `past`
 
     @classmethod
-    def of(cls, sizes: PromptSizes, tokens: int) -> "_Shape":
-        scale, past = tokens / max(sizes.total, 1), sizes.history + sizes.tool_results
+    def of(cls, call: UpstreamCall) -> "_Shape":
+        sizes = call.record.sizes
+        scale, past = call.run.prompt_tokens / max(sizes.total, 1), sizes.history + sizes.tool_results
         return cls(
             opening=scale * (sizes.system + sizes.tools),
             past=scale * past,
             question=scale * sizes.question,
             results=scale * sizes.tool_results,
-            turns=min(max(sizes.turns, 1), _MOST_TURNS),
+            turns=min(max(sizes.turns, 1), _MAX_TURNS),
         )
+
+    @property
+    def documents(self) -> float:
+        """What only compression can shorten, since dropping turns leaves it."""
+        return self.question + self.results
 
 
 def replay(traffic: Traffic) -> Change | None:
-    if traffic.route.context or not traffic.upstream:
+    calls = traffic.answered_upstream
+    if traffic.route.context or not calls:
         return None
-    shapes = [_Shape.of(each.call.sizes, run.prompt) for _, each, run in traffic.upstream]
+    shapes = [_Shape.of(call) for call in calls]
     long = float(np.quantile([shape.past + shape.question for shape in shapes], 0.95))
-    if long < 2 * LEAST_TOKENS:
+    if long < 2 * MIN_TOKENS:
         return None
-    budget = _budget(shapes, max(LEAST_TOKENS, KEPT_SHARE * long))
-    compress = any(_MARGIN * (shape.opening + shape.question + shape.results) > budget for shape in shapes)
+    budget = _budget(shapes, max(MIN_TOKENS, KEPT_SHARE * long))
+    compress = any(_MARGIN * (shape.opening + shape.documents) > budget for shape in shapes)
     saved, dollars = np.zeros(len(traffic.calls)), []
-    for (at, each, run), shape in zip(traffic.upstream, shapes, strict=True):
+    for call, shape in zip(calls, shapes, strict=True):
         kept = round(shape.opening + _kept(shape, HEADROOM * budget - shape.opening, compress))
-        if kept < run.prompt:
-            # What goes is the oldest part, which is the first that a provider has in its cache.
-            uncached = min(run.uncached, kept - min(run.prompt - run.uncached, round(shape.opening)))
-            saved[at] = each.reading(run.uncached - uncached)
-            after = replace(run.attempt.usage, input_tokens=kept, cached_tokens=kept - uncached)
-            dollars.append(traffic.price_change(run, replace(after, cache_write_tokens=0)))
+        if kept < call.run.prompt_tokens:
+            # What goes is the oldest part, so only the opening stays in the provider's cache.
+            uncached = min(
+                call.run.uncached_tokens, kept - min(call.usage.cached_tokens, round(shape.opening))
+            )
+            compressing = _COMPRESS_MS * shape.documents if compress else 0.0
+            saved[call.index] = call.prefill_ms(call.run.uncached_tokens - uncached) - compressing
+            after = replace(
+                call.usage, input_tokens=kept, cached_tokens=kept - uncached, cache_write_tokens=0
+            )
+            dollars.append(traffic.extra_cost(call, after))
+    cost = f"the model sees less of {len(dollars) / len(saved):.0%} of prompts: old turns are dropped"
+    if compress:
+        cost += ", documents are cut to what bears on the question, and code that cannot fit is refused"
     return Change(
         lever="context",
-        value=f"{{ max_tokens = {budget}{', compress = true' * compress} }}",
+        value=f"{{ max_tokens = {budget}, compress = true }}" if compress else f"{{ max_tokens = {budget} }}",
         waits=traffic.waits.sooner(saved),
         why=f"Long prompts hold {long:,.0f} tokens of conversation and documents.",
-        cost=f"the model sees less of {len(dollars) / len(saved):.0%} of prompts: old turns are dropped"
-        + _COMPRESSING * compress,
+        cost=cost,
         dollars=dollars,
         caveat=prefill_caveat(traffic, saved),
     )
 
 
 def _budget(shapes: list[_Shape], conversation: float) -> int:
-    """Raised a little, if need be, so that a small error in counting does not decide whether a turn stays."""
+    """Room for the longest opening, and for so many tokens of conversation."""
     opening = _MARGIN * max(shape.opening for shape in shapes)
     longest = max(shapes, key=lambda shape: shape.past)
     exchange = 2 * longest.past / longest.turns
     if 2 * exchange < longest.past:  # the model should still see what was said last
         conversation = max(conversation, exchange)
+    # Raised a little, if need be, so that a small error in counting does not decide whether a turn stays.
     budgets = [round_up(opening + conversation * (1 + step / 10)) for step in range(5)]
 
     def steady(budget: int) -> bool:
@@ -92,7 +107,7 @@ def _kept(shape: _Shape, room: float, compress: bool) -> float:
     """Compression fills the room. History is cut by the lever's own rule, as if its turns were equal."""
     if shape.past + shape.question <= room:
         return shape.past + shape.question
-    if compress and shape.question + shape.results > room:
+    if compress and shape.documents > room:
         return room
     sizes = [round(shape.past / shape.turns)] * shape.turns + [round(shape.question)]
     history = History(_conversation(shape.turns), sizes, room)
@@ -100,7 +115,7 @@ def _kept(shape: _Shape, room: float, compress: bool) -> float:
     return shape.question if cut is None else sum(sizes[cut:])
 
 
-@functools.lru_cache(_MOST_TURNS)
+@functools.lru_cache(_MAX_TURNS)
 def _conversation(turns: int) -> Request:
     """A stand-in with no text: so many turns, and then a question."""
     messages = [{"role": "assistant" if left % 2 else "user"} for left in range(turns, -1, -1)]

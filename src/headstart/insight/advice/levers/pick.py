@@ -3,7 +3,7 @@
 import numpy as np
 
 from headstart.insight.advice.levers.change import Change
-from headstart.insight.advice.levers.rivals import DRAWS, Rival, first_token_wait, rivals
+from headstart.insight.advice.levers.rivals import DRAWS, Rival, rivals
 from headstart.insight.advice.traffic import Traffic, Waits
 
 
@@ -16,20 +16,17 @@ def replay(traffic: Traffic) -> Change | None:
 
 def _all_sent_to(rival: Rival, traffic: Traffic) -> Change:
     ttft, total = (np.tile(waits, (DRAWS, 1)) for waits in (traffic.waits.ttft, traffic.waits.total))
-    dollars = []
-    for at, each, run in traffic.upstream:
-        if run.attempt.target == rival.name:
-            continue
-        usage, sooner = run.attempt.usage, first_token_wait(each.parts) - rival.waits(run)
-        total[:, at] -= sooner + each.parts.generation - rival.pace.writing.ms * usage.output_tokens
-        ttft[:, at] = ttft[:, at] - sooner if each.call.stream else total[:, at]
-        before, after = (traffic.prices.cost(name, usage) for name in (run.attempt.target, rival.name))
-        dollars.append(None if before is None or after is None else after - before)
+    moved = [call for call in traffic.upstream if call.target != rival.name]
+    for call in moved:
+        starts_sooner = call.split.first_token_wait - rival.waits(call)
+        writes_faster = call.split.generation - rival.speed.decode.ms * call.usage.output_tokens
+        total[:, call.index] -= starts_sooner + writes_faster
+        ttft[:, call.index] -= starts_sooner if call.record.stream else starts_sooner + writes_faster
     return Change(
         lever="pick",
         value='"fastest"',
         waits=Waits(ttft, total),
         why=f"{rival.name} has been faster than the target that most calls go to.",
-        cost=f"{len(dollars) / len(traffic.calls):.0%} of calls move to {rival.name}, at its prices",
-        dollars=dollars,
+        cost=f"{len(moved) / len(traffic.calls):.0%} of calls move to {rival.name}, at its prices",
+        dollars=[traffic.extra_cost(call, call.usage, rival.name) for call in moved],
     )

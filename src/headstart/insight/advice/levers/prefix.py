@@ -6,32 +6,33 @@ import numpy as np
 from msgspec.structs import replace
 
 from headstart.insight.advice.levers.change import Change, prefill_caveat
-from headstart.insight.advice.repeats import repeats
+from headstart.insight.advice.prefixes import repeated_prefixes
 from headstart.insight.advice.traffic import Traffic
 
-_KEYED = "This takes it that a cache key brings each call to where its prefix is held."
+_KEY_CAVEAT = "It assumes that a cache key sends each call to the server that holds its prefix."
 
 
 def replay(traffic: Traffic) -> Change | None:
     if traffic.route.prefix_cache:
         return None
-    saved, gained, dollars, keyed = np.zeros(len(traffic.calls)), [], [], False
-    for repeat in repeats(traffic):
-        each, usage = traffic.calls[repeat.at], repeat.run.attempt.usage
-        if repeat.hint == "breakpoints":
-            read, written = repeat.held, repeat.seen - repeat.held
-        elif repeat.hint == "cache_key":
-            read, written, keyed = repeat.seen, 0, True
-        else:
+    prefixes = [prefix for prefix in repeated_prefixes(traffic) if prefix.hint]
+    saved, gained, dollars = np.zeros(len(traffic.calls)), [], []
+    for prefix in prefixes:
+        call, usage = prefix.call, prefix.call.usage
+        if prefix.seen_tokens <= usage.cached_tokens + usage.cache_write_tokens:
             continue
-        if read + written > usage.cached_tokens + usage.cache_write_tokens:
-            read = max(read, usage.cached_tokens)
-            saved[repeat.at] = each.reading(read - usage.cached_tokens)
-            gained.append(read - usage.cached_tokens)
-            after = replace(usage, input_tokens=repeat.run.prompt, cached_tokens=read)
-            dollars.append(traffic.price_change(repeat.run, replace(after, cache_write_tokens=written)))
+        # A breakpoint has the prefix written for the next call; under a cache key, it was kept unasked.
+        held = prefix.cacheable_tokens if prefix.hint == "breakpoints" else prefix.seen_tokens
+        cached, written = max(held, usage.cached_tokens), prefix.seen_tokens - held
+        gained.append(cached - usage.cached_tokens)
+        saved[call.index] = call.prefill_ms(gained[-1])
+        after = replace(
+            usage, input_tokens=call.run.prompt_tokens, cached_tokens=cached, cache_write_tokens=written
+        )
+        dollars.append(traffic.extra_cost(call, after))
     if not gained:
         return None
+    by_key = any(prefix.hint == "cache_key" for prefix in prefixes)
     return Change(
         lever="prefix_cache",
         value="true",
@@ -40,5 +41,5 @@ def replay(traffic: Traffic) -> Change | None:
         "that the provider has read before, and reads again.",
         cost="writing a prefix to the cache may cost more, and reading it costs less",
         dollars=dollars,
-        caveat=prefill_caveat(traffic, saved) or _KEYED * keyed,
+        caveat=prefill_caveat(traffic, saved) or (_KEY_CAVEAT if by_key else None),
     )

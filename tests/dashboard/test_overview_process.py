@@ -2,13 +2,13 @@
 
 import urllib.request
 
-from headstart.insight import analyst
+from headstart.insight.reports import overview_process
 from tests.engine.probes import children, gone
 from tests.ledger.records import BOX, call
 from tests.support.waiting import eventually, wait_until
 
 MONTH = "/api/overview?window=30d"
-COMMAND = "from headstart.insight.analyst import serve; serve()"
+COMMAND = "from headstart.insight.reports.overview_process import serve; serve()"
 
 
 async def test_the_process_answers_is_replaced_and_leaves_when_idle(gateway, monkeypatch):
@@ -26,7 +26,7 @@ async def test_the_process_answers_is_replaced_and_leaves_when_idle(gateway, mon
     assert await calls_shown(MONTH) == 2
 
     [second] = children(having=COMMAND)
-    monkeypatch.setattr(analyst, "IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(overview_process, "IDLE_SECONDS", 0.1)
     assert await calls_shown(MONTH) == 2
     await eventually(lambda: gone(second))
 

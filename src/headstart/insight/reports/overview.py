@@ -6,9 +6,9 @@ from itertools import islice
 from msgspec import Struct
 
 from headstart.config.schema import Config
-from headstart.insight.breakdown import Breakdown, breakdown
-from headstart.insight.figures import SHARES, Figures, Percentiles, figures, rounded
 from headstart.insight.objectives import Verdict, judge
+from headstart.insight.reports.breakdown import Breakdown, breakdown
+from headstart.insight.reports.figures import SHARES, Figures, Percentiles, figures, rounded
 from headstart.ledger.alert import Alert
 from headstart.ledger.distribution import Distribution, censored_quantile
 from headstart.ledger.history import History
@@ -18,12 +18,13 @@ from headstart.ledger.summary import Summary, merged
 
 BREAKDOWN_CALLS = 2000
 MAX_ROWS = 50  # of routes and of targets, busiest first: clients choose the names of models
+# The longest window that each width of the timeline's steps is used for.
 _STEPS = ((HOUR, MINUTE), (6 * HOUR, 5 * MINUTE), (3 * DAY, HOUR), (7 * DAY, 3 * HOUR), (31 * DAY, 12 * HOUR))
 
 
 class Wait(Struct):
     ms: float | None
-    at_least: bool = False  # most attempts this slow were given up, so the true figure is higher
+    at_least: bool  # most attempts this slow were given up, so the true figure is higher
 
 
 class RouteView(Struct):
@@ -58,10 +59,11 @@ class Overview(Struct, kw_only=True):
     phases: Breakdown
     firing: list[Alert]
     alerts: list[Alert]
+    trouble: str | None = None  # why new records cannot be written just now
 
 
 def overview(
-    history: History, config: Config, *, now: float, window: float, route: str | None, utc_offset: int
+    history: History, config: Config, now: float, window: float, route: str | None, utc_offset: int
 ) -> Overview:
     since = now - window
     step = next((step for longest, step in _STEPS if window <= longest), DAY)
@@ -103,9 +105,8 @@ def _routes(by_route: dict[str, Summary], config: Config) -> list[RouteView]:
 
 def _targets(rollups: Sequence[Rollup], utc_offset: int) -> list[TargetView]:
     hours: dict[str, dict[int, Summary]] = {}
-    for (target, hour), parts in grouped(
-        rollups, lambda r: (r.target, (r.start + utc_offset) // HOUR % 24)
-    ).items():
+    groups = grouped(rollups, lambda each: (each.target, (each.start + utc_offset) // HOUR % 24))
+    for (target, hour), parts in groups.items():
         hours.setdefault(target, {})[hour] = merged(parts)
     tried = {target: sum(each.attempts for each in by_hour.values()) for target, by_hour in hours.items()}
     busiest = sorted(filter(tried.get, tried), key=lambda target: (-tried[target], target))
@@ -122,4 +123,4 @@ def _target(name: str, by_hour: dict[int, Summary]) -> TargetView:
 def _waits(seen: Sketch, cut_short: Sketch, shares: Sequence[float]) -> list[Wait]:
     both = Distribution(seen), Distribution(cut_short)
     estimates = (censored_quantile(*both, share) for share in shares)
-    return [Wait(rounded(each[0]), each[1]) if each else Wait(None) for each in estimates]
+    return [Wait(rounded(value), at_least) for value, at_least in estimates]

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from headstart.core.record import AttemptRecord, CallRecord
 
 Attributes: TypeAlias = tuple[tuple[str, str], ...]
-Measurement: TypeAlias = tuple[str, Attributes, list[float]]  # an instrument's key, and its values
+Measurement: TypeAlias = tuple[str, Attributes, list[float]]  # a key of INSTRUMENTS, and its new values
 
 
 class Instrument(NamedTuple):
@@ -19,7 +19,7 @@ class Instrument(NamedTuple):
 
 _DOUBLING = tuple(0.01 * 2**step for step in range(14))
 _FIRST_BY_CONVENTION = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
-_PERCEPTION_SHIFTS = (1, 2, 4, 7)
+_PERCEPTION_SHIFTS = (1, 2, 4, 7)  # the dashboard's bands
 _FIRST = tuple(sorted(map(float, {*_FIRST_BY_CONVENTION, *_PERCEPTION_SHIFTS})))
 _PER_TOKEN = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0, 2.5)
 _TOKENS = tuple(float(4**step) for step in range(14))
@@ -72,18 +72,18 @@ def measurements(calls: Iterable[CallRecord]) -> Iterator[Measurement]:
         tried = [(each.target, each.role, each.outcome, each.status) for each in call.attempts]
         groups[call.route, call.api, call.target, *ending, *call.phases, *tried].append(call)
     for alike in groups.values():
-        yield from (measurement for measurement in _call_measurements(alike) if measurement[2])
+        yield from ((key, labels, values) for key, labels, values in _call_measurements(alike) if values)
 
 
 def _call_measurements(calls: list[CallRecord]) -> Iterator[Measurement]:
     call = calls[0]
-    who = identity(call, call)
+    labels = identity(call, call)
     states = (("outcome", call.outcome), ("cache", call.cache), ("background", str(call.background).lower()))
-    yield "calls", who + states, [len(calls)]
+    yield "calls", labels + states, [len(calls)]
     if not call.background:
-        yield "duration", who + _failure(call), [each.total_ms / 1000 for each in calls]
-        yield "ttft", who, [each.ttft_ms / 1000 for each in calls if each.ttft_ms is not None]
-        yield "per_token", who, [1 / each.tokens_per_second for each in calls if each.tokens_per_second]
+        yield "duration", labels + _failure(call), [each.total_ms / 1000 for each in calls]
+        yield "ttft", labels, [each.ttft_ms / 1000 for each in calls if each.ttft_ms is not None]
+        yield "per_token", labels, [1 / each.tokens_per_second for each in calls if each.tokens_per_second]
         for phase in call.phases:
             spent = sum([each.phases[phase] for each in calls]) / 1000
             yield "phases", (("headstart.route", call.route), ("phase", phase)), [spent]
@@ -93,15 +93,15 @@ def _call_measurements(calls: list[CallRecord]) -> Iterator[Measurement]:
 
 def _attempt_measurements(call: CallRecord, attempts: tuple[AttemptRecord, ...]) -> Iterator[Measurement]:
     first = attempts[0]
-    who = identity(call, first)
-    yield "attempts", (*who, ("role", first.role), ("outcome", first.outcome)), [len(attempts)]
-    yield "attempt", who + _failure(first), [each.duration_ms / 1000 for each in attempts]
+    labels = identity(call, first)
+    yield "attempts", (*labels, ("role", first.role), ("outcome", first.outcome)), [len(attempts)]
+    yield "attempt", labels + _failure(first), [each.duration_ms / 1000 for each in attempts]
     if costs := [each.cost_usd for each in attempts if each.cost_usd is not None]:
-        yield "cost", (*who, ("loser", str(first is not call.serving).lower())), [sum(costs)]
+        yield "cost", (*labels, ("loser", str(first is not call.serving).lower())), [sum(costs)]
     if usages := [each.usage for each in attempts if each.usage.input_tokens and not each.estimated]:
-        yield "tokens", (*who, ("gen_ai.token.type", "input")), [each.input_tokens for each in usages]
-        yield "tokens", (*who, ("gen_ai.token.type", "output")), [each.output_tokens for each in usages]
-        yield "cached", who, [sum(each.cached_tokens for each in usages)]
+        yield "tokens", (*labels, ("gen_ai.token.type", "input")), [each.input_tokens for each in usages]
+        yield "tokens", (*labels, ("gen_ai.token.type", "output")), [each.output_tokens for each in usages]
+        yield "cached", labels, [sum(each.cached_tokens for each in usages)]
 
 
 def _failure(ended: CallRecord | AttemptRecord) -> Attributes:

@@ -5,7 +5,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from headstart.core.record import AttemptRecord, CallRecord
-from headstart.insight.conventions import error_type, identity, operation
+from headstart.insight.export.conventions import error_type, identity, operation
 
 
 def trace_call(tracer: Tracer, call: CallRecord) -> None:

@@ -11,7 +11,7 @@ Phases: TypeAlias = dict[str, float]
 
 APP_PREFIX = "app:"
 # Ranks, as shares. Phases are averaged over the calls between them, since percentiles of parts do not add up.
-MEDIAN, TAIL = (0.4, 0.6), (0.95, 1.0)
+_MEDIAN, _TAIL = (0.4, 0.6), (0.95, 1.0)
 
 
 class Contrast(Struct):
@@ -26,19 +26,24 @@ class Breakdown(Struct):
 
 
 def breakdown(calls: Iterable[CallRecord]) -> Breakdown:
-    """The application's own phases come first, so that this covers the user's whole wait."""
-    waits = [
-        {APP_PREFIX + name: ms for name, ms in call.app_phases.items()} | call.phases
-        for call in calls
-        if call.outcome == "ok" and not call.background
-    ]
+    answered = (call for call in calls if call.outcome == "ok" and not call.background)
+    return breakdown_of([app_phases(call) | call.phases for call in answered])
+
+
+def app_phases(call: CallRecord) -> Phases:
+    """What the application spent before it called, which makes up the user's whole wait."""
+    return {APP_PREFIX + name: ms for name, ms in call.app_phases.items()}
+
+
+def breakdown_of(waits: list[Phases]) -> Breakdown:
+    # Ranked twice, or long answers would decide which calls count as slow to start.
     openings = [{name: ms for name, ms in wait.items() if name != "generation"} for wait in waits]
     return Breakdown(len(waits), _contrast(openings), _contrast(waits))
 
 
 def _contrast(waits: list[Phases]) -> Contrast:
     ranked = sorted(waits, key=lambda phases: sum(phases.values()))
-    return Contrast(_mean(ranked, *MEDIAN), _mean(ranked, *TAIL))
+    return Contrast(_mean(ranked, *_MEDIAN), _mean(ranked, *_TAIL))
 
 
 def _mean(ranked: list[Phases], low: float, high: float) -> Phases:

@@ -1,5 +1,6 @@
 """Recorded calls, grouped and worked out: what `headstart report` prints."""
 
+import functools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -8,16 +9,22 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from headstart.config.schema import Route
-from headstart.insight.figures import Figures, figures
 from headstart.insight.objectives import Verdict, judge
+from headstart.insight.reports.figures import Figures, figures
 from headstart.ledger.rollup import Dimension, Rollup, grouped
 from headstart.ledger.summary import merged
+
+
+@functools.cache  # a month's roll-ups share some hundred starts
+def _local_hour(start: int) -> str:
+    return f"{time.localtime(start).tm_hour:02}:00"
+
 
 _KEYS: dict[Dimension, Callable[[Rollup], str]] = {
     "route": lambda rollup: rollup.route,
     "target": lambda rollup: rollup.target,
     "region": lambda rollup: rollup.region,
-    "hour": lambda rollup: f"{time.localtime(rollup.start).tm_hour:02}:00",
+    "hour": lambda rollup: _local_hour(rollup.start),
 }
 
 

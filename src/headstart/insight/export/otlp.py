@@ -13,8 +13,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from headstart.core.record import CallRecord
-from headstart.insight.conventions import INSTRUMENTS, Instrument, measurements
-from headstart.insight.spans import trace_call
+from headstart.insight.export.conventions import INSTRUMENTS, Instrument, measurements
+from headstart.insight.export.spans import trace_call
 
 
 class Collector:

@@ -11,30 +11,30 @@ from headstart.core.record import CallRecord
 log = logging.getLogger(__name__)
 
 MAX_WAITING_BATCHES = 25
-FAREWELL_SECONDS = 3
+CLOSE_TIMEOUT = 3  # seconds
 
 
-class Telemetry:
+class OtlpThread:
     def __init__(self, endpoint: str) -> None:
         self.endpoint = endpoint
         self._batches: SimpleQueue[Sequence[CallRecord] | None] = SimpleQueue()
-        self._behind = False
-        self._thread = threading.Thread(target=self._run, name="telemetry", daemon=True)
+        self._warned = False
+        self._thread = threading.Thread(target=self._run, name="otlp", daemon=True)
         self._thread.start()
 
     def observe(self, calls: Sequence[CallRecord]) -> None:
         if self._batches.qsize() < MAX_WAITING_BATCHES:
             self._batches.put(calls)
-        elif not self._behind:
-            self._behind = True
+        elif not self._warned:
+            self._warned = True
             log.warning("OpenTelemetry cannot keep up, so calls are left out; set OTEL_TRACES_SAMPLER")
 
     async def close(self) -> None:
         self._batches.put(None)
-        await asyncio.to_thread(self._thread.join, FAREWELL_SECONDS)
+        await asyncio.to_thread(self._thread.join, CLOSE_TIMEOUT)
 
     def _run(self) -> None:
-        from headstart.insight.otlp import Collector
+        from headstart.insight.export.otlp import Collector
 
         collector = Collector(self.endpoint)
         while (calls := self._batches.get()) is not None:

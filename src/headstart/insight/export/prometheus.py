@@ -7,8 +7,8 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.utils import floatToGoString
 
-from headstart.insight.conventions import INSTRUMENTS, Instrument
-from headstart.insight.metrics import Series
+from headstart.insight.export.conventions import INSTRUMENTS, Instrument
+from headstart.insight.export.metrics import Series
 from headstart.ledger.alert import Alert
 
 

@@ -29,7 +29,7 @@ RULES = (
 )
 WINDOWS = sorted({width for rule in RULES for width in (rule.long, rule.short)})
 MIN_MISSES = 5  # or one unlucky call would burn a p99's budget
-_RECOVERY_WINDOWS = (5 * MINUTE, 30 * MINUTE)
+_RECOVERY, _SLOW_RECOVERY = 5 * MINUTE, 30 * MINUTE  # the second is for routes with few calls
 
 
 def changes(
@@ -41,19 +41,17 @@ def changes(
         since = floor(now - width, MINUTE)
         for verdict in judge(budget, merged([each.summary for each in rollups if each.start >= since])):
             by_objective.setdefault(verdict.objective, {})[width] = verdict
-    news = []
+    alerts = []
     for objective, windows in by_objective.items():
-        text = _trouble(windows, min_calls)
-        if objective in firing:
-            text = None if text else _recovery(windows, min_calls)
-        if text:
-            news.append(
-                Alert(time=now, route=route, objective=objective, firing=objective not in firing, text=text)
-            )
-    return news
+        breach = _breach(windows, min_calls)
+        if breach and objective not in firing:
+            alerts.append(Alert(time=now, route=route, objective=objective, firing=True, text=breach))
+        elif not breach and objective in firing and (recovery := _recovery(windows, min_calls)):
+            alerts.append(Alert(time=now, route=route, objective=objective, firing=False, text=recovery))
+    return alerts
 
 
-def _trouble(windows: Mapping[int, Verdict], min_calls: int) -> str | None:
+def _breach(windows: Mapping[int, Verdict], min_calls: int) -> str | None:
     for rule in RULES:
         long = windows[rule.long]
         enough = long.calls >= min_calls and long.misses >= MIN_MISSES
@@ -64,18 +62,17 @@ def _trouble(windows: Mapping[int, Verdict], min_calls: int) -> str | None:
 
 def _recovery(windows: Mapping[int, Verdict], min_calls: int) -> str | None:
     """An alert resolves well short of where it fires, so that it does not flap."""
-    *shorter, longest = _RECOVERY_WINDOWS
-    width = next((each for each in shorter if windows[each].calls >= min_calls), longest)
+    width = _RECOVERY if windows[_RECOVERY].calls >= min_calls else _SLOW_RECOVERY
     verdict = windows[width]
     if not verdict.calls:
-        return f"has had no calls in the last {_spoken(width)}"
+        return f"has had no calls in the last {_in_words(width)}"
     return f"is back within budget: {_evidence(verdict, width)}" if verdict.held else None
 
 
 def _evidence(verdict: Verdict, width: int) -> str:
     limit = verdict.show(verdict.limit)
-    return f"{verdict.misses:,} of {verdict.calls:,} calls missed {limit} in the last {_spoken(width)}"
+    return f"{verdict.misses:,} of {verdict.calls:,} calls missed {limit} in the last {_in_words(width)}"
 
 
-def _spoken(width: int) -> str:
+def _in_words(width: int) -> str:
     return f"{width // HOUR} h" if width >= HOUR else f"{width // MINUTE} min"

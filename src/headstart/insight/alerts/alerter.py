@@ -29,20 +29,29 @@ POST_FOR = 3600  # how long a webhook that is down is tried again
 
 class Alerter:
     def __init__(self, config: Config, database: Database) -> None:
-        self.config = config
+        self._config = config
         self._database = database
         self._firing: list[Alert] = []
+        self._idle_under: Config | None = None  # a configuration that has left nothing to judge or post
+
+    def configure(self, config: Config) -> None:
+        self._config = config
 
     async def review(self, now: float | None = None) -> None:
-        now = now or time.time()
+        """Judge the budgets, and announce each alert that fires or resolves."""
+        config, now = self._config, now or time.time()
+        if config is self._idle_under:
+            return
         try:
-            news = await self._database.read(partial(_news, self.config, now))
-            for alert in await self._database.write(partial(_add, self.config, news)) if news else ():
-                log.warning("%s", headline(alert))
-            if webhook := self.config.alerts.webhook:
-                await self._post_all(webhook, now)
+            if changes := await self._database.read(partial(_find_changes, config, now)):
+                for alert in await self._database.write(partial(_store_changes, config, changes)):
+                    log.warning("%s", _headline(alert))
+            posted = not config.alerts.webhook or await self._post_all(config.alerts.webhook, now)
         except DatabaseUnavailable as error:
-            log.debug("budgets are not judged while the database is away: %s", error)
+            log.debug("budgets are not judged while the database is unavailable: %s", error)
+            return
+        if posted and not any(route.budget for route in config.routes.values()):
+            self._idle_under = config
 
     async def firing(self) -> list[Alert]:
         """As last known, if the database does not answer: the other metrics matter most just then."""
@@ -51,20 +60,24 @@ class Alerter:
                 self._firing = await self._database.read(_firing)
         return self._firing
 
-    async def _post_all(self, webhook: str, now: float) -> None:
+    async def _post_all(self, webhook: str, now: float) -> bool:
+        """Says whether the webhook took every alert that was waiting for it."""
         from headstart.ledger.sql import alerts
 
         for alert in await self._database.read(partial(alerts.unposted, since=now - POST_FOR)):
             if failure := await post(webhook, _message(alert)):
                 log.warning("the alert webhook %s; it will be tried again", failure)
-                return
+                return False
             await self._database.write(partial(alerts.mark_posted, alert=alert))
+        return True
 
 
-def headline(alert: Alert) -> str:
-    return (
-        f"{'FIRING' if alert.firing else 'RESOLVED'}: {alert.objective} of route {alert.route} {alert.text}"
-    )
+def _headline(alert: Alert) -> str:
+    state = "FIRING" if alert.firing else "RESOLVED"
+    return f"{state}: {alert.objective} of route {alert.route} {alert.text}"
+
+
+# These run on the database's threads, which is where SQLAlchemy may be loaded.
 
 
 def _firing(connection: "Connection") -> list[Alert]:
@@ -73,34 +86,34 @@ def _firing(connection: "Connection") -> list[Alert]:
     return alerts.firing(connection)
 
 
-def _news(config: Config, now: float, connection: "Connection") -> list[Alert]:
+def _find_changes(config: Config, now: float, connection: "Connection") -> list[Alert]:
     from headstart.ledger.sql import alerts, rollups
 
     budgets = {name: route.budget for name, route in config.routes.items() if route.budget}
     firing = alerts.firing(connection)
-    news = [
+    changes = [
         msgspec.structs.replace(alert, time=now, firing=False, text="is no longer in the budget")
         for alert in firing
         if getattr(budgets.get(alert.route), alert.objective, None) is None
     ]
     for route, budget in budgets.items():
-        from headstart.insight import burn  # with numpy, which a gateway without budgets does not need
+        from headstart.insight.alerts import burn  # it loads numpy, which only budgets need
 
         recent = rollups.read(connection, now - max(burn.WINDOWS), [route])
         active = {alert.objective for alert in firing if alert.route == route}
-        news += burn.changes(route, budget, recent, active, now, config.alerts.min_calls)
-    return news
+        changes += burn.changes(route, budget, recent, active, now, config.alerts.min_calls)
+    return changes
 
 
-def _add(config: Config, news: list[Alert], connection: "Connection") -> list[Alert]:
+def _store_changes(config: Config, changes: list[Alert], connection: "Connection") -> list[Alert]:
     from headstart.ledger.sql import alerts
 
-    return alerts.add_changes(connection, news, posted=config.alerts.webhook is None)
+    return alerts.add_changes(connection, changes, posted=config.alerts.webhook is None)
 
 
 def _message(alert: Alert) -> JsonObject:
     return {
-        "text": html.escape(headline(alert), quote=False),  # Slack's own escapes
+        "text": html.escape(_headline(alert), quote=False),  # Slack's own escapes
         "status": "firing" if alert.firing else "resolved",
         "route": alert.route,
         "objective": alert.objective,

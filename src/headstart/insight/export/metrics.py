@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from headstart.core.record import CallRecord
-from headstart.insight.conventions import INSTRUMENTS, Attributes, measurements
+from headstart.insight.export.conventions import INSTRUMENTS, Attributes, measurements
 
 MAX_SERIES = 5000  # clients choose the names of models
 _OVERFLOW: Attributes = (("otel.metric.overflow", "true"),)
@@ -61,7 +61,7 @@ class WorkerFiles:
         async with self._publishing:
             await asyncio.to_thread(self._write, self._metrics.series())
 
-    async def everyones(self) -> list[Series]:
+    async def of_all_workers(self) -> list[Series]:
         await self.publish()
         return await asyncio.to_thread(lambda: _summed(self._folder.glob("*.v1")))
 

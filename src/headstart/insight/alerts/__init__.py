@@ -1,0 +1,1 @@
+"""Alerts on budgets: `burn` says when one fires or resolves, and `alerter` tells people."""

@@ -1,0 +1,1 @@
+"""Prometheus and OpenTelemetry, both named after the GenAI conventions."""

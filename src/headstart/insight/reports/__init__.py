@@ -1,0 +1,1 @@
+"""Figures from the ledger, for `headstart report` and for the dashboard."""

@@ -1,0 +1,126 @@
+"""A report as tables for the terminal. A table with nothing to say is left out."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+from rich.cells import cell_len
+
+from headstart.insight.objectives import Verdict
+from headstart.insight.reports.figures import Figures
+from headstart.insight.reports.report import Report
+from headstart.insight.terminal import Line, print_lines, printable
+from headstart.insight.units import NOTHING, dollars, duration, percent, speed
+
+_VERDICTS = {True: "held", False: "MISSED", None: "not measured"}
+
+
+def print_report(report: Report, window: str) -> None:
+    by = " / ".join(report.groups[0].key)
+    groups: list[tuple[str, Figures]] = [
+        (" / ".join(value or "(none)" for value in group.key.values()), group) for group in report.groups
+    ]
+    with_all = [*groups, ("all", report.overall)] if len(groups) > 1 else groups
+    latency = _table(
+        f"Latency in the last {window}: p50 p95 p99",
+        [by, "calls", "errors", "TTFT", "tokens/s", "total"],
+        ([name, f"{each.calls:,}", f"{each.errors:,}", *_percentiles(each)] for name, each in with_all),
+    )
+    cost = _table(
+        "Cost",
+        [by, "tokens in", "cached", "out", "cost", "losers", "background"],
+        ([name, *_bill(each)] for name, each in with_all),
+        _cost_notes(report.overall),
+    )
+    budgets = _table(
+        "Budgets",
+        ["route", "objective", "limit", "observed", "missed", "allowed", ""],
+        ([route, *_verdict(each)] for route, verdicts in report.budgets.items() for each in verdicts),
+    )
+    print_lines(chain(latency, cost, budgets, _races(by, groups), _caches(by, groups), _caps(by, groups)))
+
+
+def _races(by: str, groups: Sequence[tuple[str, Figures]]) -> Iterator[Line]:
+    rows = (
+        [name, _share(each.races, each.calls), _share(each.hedge_wins, each.races), f"{each.failovers:,}"]
+        for name, each in groups
+        if each.races or each.failovers
+    )
+    return _table("Races", [by, "raced", "won by the hedge", "failed over"], rows)
+
+
+def _caches(by: str, groups: Sequence[tuple[str, Figures]]) -> Iterator[Line]:
+    rows = (
+        [name, kind, _share(layer.hits, layer.lookups), duration(layer.saved_ms), dollars(layer.saved_usd)]
+        for name, each in groups
+        for kind, layer in each.cache.items()
+    )
+    has_prefix = any("prefix" in each.cache for _, each in groups)
+    notes = ["The time that a prefix saves is an estimate."] if has_prefix else []
+    return _table("Caches", [by, "layer", "hits", "time saved", "money saved"], rows, notes)
+
+
+def _caps(by: str, groups: Sequence[tuple[str, Figures]]) -> Iterator[Line]:
+    rows = (
+        [name, f"{each.capped:,}", _share(each.cut_by_cap, each.capped)]
+        for name, each in groups
+        if each.capped
+    )
+    return _table("Output caps", [by, "capped calls", "answers cut"], rows)
+
+
+def _table(
+    title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], notes: Iterable[str] = ()
+) -> Iterator[Line]:
+    """Laid out here, since rich's tables cut figures short on a narrow screen and take 2 ms a row."""
+    body = [[printable(name), *figures] for name, *figures in rows]
+    if not body:
+        return
+    name_width, *widths = (max(map(cell_len, column)) for column in zip(columns, *body, strict=True))
+
+    def aligned(name: str, *figures: str) -> str:
+        padding = " " * (name_width - cell_len(name))
+        return "  ".join([name + padding, *map(str.rjust, figures, widths)]).rstrip()
+
+    yield Line(title, "bold")
+    yield Line(aligned(*columns), "underline")
+    yield from (Line(aligned(*row), "red" if row[-1] == _VERDICTS[False] else None) for row in body)
+    yield from (Line(note, "dim") for note in notes)
+    yield Line()
+
+
+def _percentiles(each: Figures) -> Iterator[str]:
+    measures = ((each.ttft_ms, duration, 5), (each.tokens_per_second, speed, 3), (each.total_ms, duration, 5))
+    for measure, show, width in measures:
+        yield " ".join(show(value).rjust(width) for value in (measure.p50, measure.p95, measure.p99))
+
+
+def _bill(each: Figures) -> list[str]:
+    cost = dollars(each.cost_usd)
+    if each.cost_usd is not None:
+        cost = ("~" if each.estimated_cost_usd else "") + cost + ("+" if each.unpriced_attempts else "")
+    losers_unpriced = each.cost_usd is None and each.lost_attempts
+    return [
+        *(f"{tokens:,}" for tokens in (each.input_tokens, each.cached_tokens, each.output_tokens)),
+        cost,
+        f"~{dollars(each.loser_cost_usd)}"
+        if each.loser_cost_usd
+        else dollars(None if losers_unpriced else 0),
+        dollars(each.background_cost_usd) if each.background_cost_usd else NOTHING,
+    ]
+
+
+def _cost_notes(overall: Figures) -> Iterator[str]:
+    if overall.estimated_cost_usd:
+        yield "~ holds estimates: a cancelled attempt reports no usage."
+    if overall.unpriced_attempts:
+        mark = "" if overall.cost_usd is None else "+ "
+        yield f"{mark}{overall.unpriced_attempts:,} attempts have no price: set the models' `prices`."
+
+
+def _verdict(each: Verdict) -> list[str]:
+    figures = [each.show(each.limit), each.show(each.observed), percent(each.misses, each.calls)]
+    return [each.objective, *figures, f"{each.allowed:.0%}", _VERDICTS[each.held]]
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} ({percent(part, whole)})"

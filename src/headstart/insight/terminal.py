@@ -1,0 +1,26 @@
+"""Printing styled lines. Loading and running rich would add an eighth to the time of `report`."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, TypeAlias
+
+Style: TypeAlias = Literal["bold", "dim", "underline", "red", "yellow", "cyan"]
+
+_ANSI_CODES: dict[Style, int] = {"bold": 1, "dim": 2, "underline": 4, "red": 31, "yellow": 33, "cyan": 36}
+
+
+class Line(NamedTuple):
+    text: str = ""
+    style: Style | None = None
+
+
+def print_lines(lines: Iterable[Line]) -> None:
+    styled = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    for text, style in lines:
+        print(f"\x1b[{_ANSI_CODES[style]}m{printable(text)}\x1b[0m" if styled and style else printable(text))
+
+
+def printable(text: str) -> str:
+    """Clients choose the names of models and phases, and must not be able to send the terminal commands."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else "\ufffd" for char in text)
