@@ -1,10 +1,8 @@
 import json
 
-import cyclopts
 import pytest
 
-from headstart.cli.bench import bench
-from headstart.cli.check import check
+from headstart.cli.main import application
 from tests.support.gateway import write_config
 
 
@@ -12,9 +10,7 @@ from tests.support.gateway import write_config
 def command(tmp_path, capsys, monkeypatch):
     """Runs `bench` or `check` in this process, from `tmp_path`, and keeps what it printed."""
     monkeypatch.chdir(tmp_path)
-    app = cyclopts.App()
-    app.command(bench)
-    app.command(check)
+    app = application()
 
     class Command:
         def configure(self, toml):

@@ -1,12 +1,16 @@
 """`headstart bench` against the simulated provider, over real sockets."""
 
+import asyncio
 import time
 from pathlib import Path
 
 import pytest
 
+from headstart.bench.rightsize.router import publish
 from headstart.bench.simulated import Fault, Model, PrefixCache
+from headstart.config.load import load_config
 from headstart.core.errors import CallError, UserError
+from headstart.routing.easy.stored import TrainedRouter
 
 PRICED = "[providers.sim.models.a]\nprices = { input = 1000, output = 2000 }\n"
 CACHED = '[routes.cached]\ntargets = ["sim/a"]\ncache = { ttl = "1h" }\n'
@@ -55,6 +59,18 @@ def test_a_late_start_counts_toward_the_wait(command, simulated_in_thread, monke
     monkeypatch.setattr("secrets.randbelow", lambda _: time.sleep(0.05) or 0)  # a load generator that lags
     [result] = command.results(f"m@{simulated_in_thread().url} --trace t.csv")
     assert result["ttft_ms"]["p99"]["value"] >= 200
+    assert "the load generator fell behind" in command.err
+
+
+def test_a_route_is_measured_with_its_trained_router(command, simulated_in_thread):
+    provider = simulated_in_thread()
+    command.configure(provider.toml() + '[routes.r]\ntargets = ["sim/a"]\neasy = { targets = ["sim/small"] }')
+    all_hard = TrainedRouter(
+        small=["sim/small"], large=["sim/a"], cases=1, longest=9, weights=[], bias=0, cuts=[]
+    )
+    assert asyncio.run(publish(load_config(), "r", all_hard))
+    command.results("r --requests 1 --input-tokens 20")  # which plain rules would call easy
+    assert [call.model for call in provider.received] == ["a", "a"]
 
 
 def test_failures_and_timeouts_are_reported(command, simulated_in_thread):

@@ -94,7 +94,7 @@ def test_prompt_files_are_held_to_their_tokens(command):
         ("", "no calls recorded in the last 24h"),
         ("a.json --route other", "no calls to other in a.json"),
         ("a.json --baseline other.json", "has nothing to compare r"),
-        ("headstart.toml", "not the UTF-8 output of"),
+        ("headstart.toml", "not the output of"),
         ("later.json", "has format 2"),
         ("baseline.json --budget chat", "too few calls"),
         ("baseline.json", "pass --budget or --baseline"),

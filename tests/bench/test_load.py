@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from headstart.bench.intervals import percentiles_of
-from headstart.bench.load import Run, closed_loop, open_loop
+from headstart.bench.load import Run, closed_loop, open_loop, watching_lag
 from headstart.bench.plan import Load
 from headstart.bench.results import result_of
 from headstart.bench.runner import is_saturated
@@ -40,9 +40,8 @@ def sender(model):
 
 @pytest.mark.looptime
 async def test_an_open_loop_shows_the_queue_that_overload_builds():
-    jobs = [
-        Job(1, 1, at=index / 2) for index in range(100)
-    ]  # call n waits n / 2 s, and is then served for 1 s
+    # Call n waits n / 2 s, and is then served for 1 s.
+    jobs = [Job(1, 1, at=index / 2) for index in range(100)]
     runs = await open_loop({"a": sender(Model(ttft=1, slots=1))}, jobs, clock)
     result = result_of("a", "", runs["a"], Budget(ttft_p95=10.1))
     assert (result.ttft_ms.p50.value, result.ttft_ms.p99.value) == pytest.approx((25_500, 50_000))
@@ -91,6 +90,18 @@ async def test_a_sweep_finds_saturation_only_where_there_is_some(slots, first):
     assert next((n for n in list(results)[1:] if is_saturated(results[n // 2], results[n])), None) == first
 
 
+@pytest.mark.looptime
+async def test_a_stall_counts_for_each_tick_that_it_holds_up():
+    stalled = 0
+    with watching_lag(lambda: clock() + stalled) as lags:
+        await asyncio.sleep(1.01)
+        assert max(lags) < 5
+        stalled = 1
+        await asyncio.sleep(0.02)
+    assert max(lags) == pytest.approx(1000, abs=5)
+    assert sum(lag > 5 for lag in lags) / len(lags) == pytest.approx(0.5, abs=0.02)
+
+
 def test_arrivals_are_poisson():
     [stage] = Load(rate=50, requests=5000).stages()
     gaps = [after.at - before.at for before, after in pairwise(stage.jobs)]
@@ -123,10 +134,16 @@ def test_public_traces_give_prompts_of_their_lengths(shared, name):
         assert len(job.prompt(unique=True)[0]["content"]) / 4 == pytest.approx(job.input_tokens, abs=2)
 
 
-def test_a_trace_keeps_its_shared_prefixes_only_if_asked(tmp_path):
-    row = '{"timestamp": 0, "input_length": 1024, "output_length": 1, "hash_ids": [7, %d]}\n'
-    (tmp_path / "t.jsonl").write_text(row % 1 + row % 2)
-    jobs = read_trace(tmp_path / "t.jsonl")
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("t.jsonl", "", '{"timestamp": 0, "input_length": 1024, "output_length": 1, "hash_ids": [7, %d]}\n'),
+        ("t.csv", "timestamp,input_length,output_length,hash_ids\n", '0,1024,1,"[7, %d]"\n'),
+    ],
+)
+def test_a_trace_keeps_its_shared_prefixes_only_if_asked(tmp_path, name, header, row):
+    (tmp_path / name).write_text(header + row % 1 + row % 2)
+    jobs = read_trace(tmp_path / name)
     first, second = (job.prompt(unique=False)[0]["content"] for job in jobs)
     assert first[:2048] == second[:2048] and first != second
     assert len({job.prompt(unique=True)[0]["content"][:10] for job in jobs}) == 2

@@ -55,6 +55,13 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(tmp_path):
     assert [message["content"] for message in case.conversation] == ["Be brief.", "Two; and two?"]
 
 
+@pytest.mark.parametrize("number", ["1,125", "1.125"])
+def test_a_number_that_reads_two_ways_is_not_guessed_at(tmp_path, number):
+    (tmp_path / "cases.csv").write_text(f"prompt;expected\nHow much?;{number}\n")
+    with pytest.raises(UserError, match=r"line 2: .* write 1125 or 1\.1250"):
+        read_cases(tmp_path / "cases.csv", Defaults())
+
+
 def test_a_conversation_keeps_its_own_system_prompt(tmp_path):
     messages = [{"role": "system", "content": "Own."}, {"role": "user", "content": "Hi"}]
     rows = [{"messages": messages, "ideal": "x"}, {"input": messages[1:], "ideal": "x"}]

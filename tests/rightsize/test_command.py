@@ -1,11 +1,10 @@
 import asyncio
 import json
 
-import cyclopts
 import pytest
 
 from headstart.bench.simulated import Fault, Model
-from headstart.cli.rightsize import rightsize
+from headstart.cli.main import application
 from headstart.core.errors import UserError
 from headstart.routing.easy import trained
 from tests.rightsize.sums import EASY, ROUTE, models, problems, solve, write_cases
@@ -18,12 +17,12 @@ from tests.support.waiting import eventually
 def run(tmp_path, capsys, monkeypatch, simulated):
     """`await run(rows, flags)` gives what was printed, against `run.provider`."""
     monkeypatch.chdir(tmp_path)
-    app = cyclopts.App(default_command=rightsize)
+    app = application()
 
     async def run(rows, flags="--also sim/small --json", *, provider=None, toml=ROUTE):
         run.provider = provider or await simulated(models())
         write_config(tmp_path, run.provider.toml() + toml)
-        line = f"{write_cases(tmp_path, rows).name} --route math {flags}"
+        line = f"rightsize {write_cases(tmp_path, rows).name} --route math {flags}"
         function, bound, _ = app.parse_args(line, exit_on_error=False)
         await asyncio.to_thread(function, *bound.args, **bound.kwargs)
         printed = capsys.readouterr().out
@@ -137,7 +136,7 @@ async def test_a_shorter_system_prompt_is_scored_on_the_same_cases(run, simulate
     assert shorter["targets"][0]["input_tokens"] < found["targets"][0]["input_tokens"] / 3
 
 
-async def test_a_passing_fault_is_retried_and_a_lasting_one_counts_as_wrong(run, simulated):
+async def test_a_transient_fault_is_retried_and_a_lasting_one_counts_as_wrong(run, simulated):
     provider = await simulated(models())
     provider.models["large"].script = [None, Fault(status=503)]
     provider.models["small"].reply = lambda call: Fault(status=400)

@@ -59,10 +59,9 @@ def against_budget(subject: Subject) -> Iterator[Finding]:
 
 def failures(result: Result, most: float) -> Finding:
     """A quick error misses no latency objective, so errors have a limit of their own."""
-    detail = f"{result.errors:,} of {result.calls:,} calls failed; at most {most:.0%} may"
-    return Finding(
-        result.label, "errors", result.errors <= most * result.calls if result.calls else None, detail
-    )
+    detail = f"{result.errors:,} of {result.calls:,} calls failed; at most {most * 100:g}% may"
+    passed = result.errors <= most * result.calls if result.calls else None
+    return Finding(result.label, "errors", passed, detail)
 
 
 def against_baseline(now: Result, before: Result, tolerance: float) -> Iterator[Finding]:

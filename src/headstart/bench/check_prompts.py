@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import msgspec
-
 from headstart.bench.check import Finding
+from headstart.bench.workload import tokens_in
 from headstart.context.tokens import text_tokens
 from headstart.core.errors import UserError
-from headstart.tables import read_conversations
+from headstart.tables import read_conversations, read_text
 
 _ONE_PROMPT_A_ROW = (".jsonl", ".ndjson", ".csv", ".tsv")
 
@@ -24,24 +23,16 @@ def against_token_budget(paths: Iterable[Path], most: int) -> Iterator[Finding]:
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    shown = (
-        file for file in path.rglob("*") if not any(p.startswith(".") for p in file.relative_to(path).parts)
-    )
-    if files := sorted(filter(Path.is_file, shown)):
+    if files := sorted(file for file in path.rglob("*") if file.is_file() and not _hidden(file, path)):
         return files
     raise UserError(f"{path}: holds no prompt files")
 
 
+def _hidden(file: Path, folder: Path) -> bool:
+    return any(part.startswith(".") for part in file.relative_to(folder).parts)
+
+
 def _sizes(file: Path) -> list[int]:
     if file.suffix.lower() in _ONE_PROMPT_A_ROW:
-        return [sum(_tokens(m.get("content")) for m in messages) for messages in read_conversations(file)]
-    try:
-        return [text_tokens(file.read_text(encoding="utf-8-sig"))]
-    except OSError as error:
-        raise UserError(f"{file}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise UserError(f"{file}: not UTF-8 text; save it as UTF-8") from error
-
-
-def _tokens(content: object) -> int:
-    return text_tokens(content if isinstance(content, str) else msgspec.json.encode(content).decode())
+        return list(map(tokens_in, read_conversations(file)))
+    return [text_tokens(read_text(file))]

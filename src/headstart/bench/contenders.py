@@ -1,10 +1,7 @@
 """From the names on the command line to a configuration in which each can be called."""
 
 import re
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -29,25 +26,6 @@ def with_urls(config: Config, names: Sequence[str], key_env: str | None) -> tupl
             providers[f"bench-url-{index}"] = _provider(match["url"], key_env)
             models[name] = f"bench-url-{index}/{match['model']}"
     return replace(config, providers=providers), models
-
-
-def for_benchmark(config: Config, *, keep_caches: bool) -> Config:
-    """Without what would make calls of its own, or raise an alert over a load that is meant to be heavy."""
-    routes = {name: replace(route, prewarm=None, precompute=None) for name, route in config.routes.items()}
-    if not keep_caches:
-        routes = {name: replace(route, cache=None) for name, route in routes.items()}
-    quiet = Config()
-    return replace(config, routes=routes, alerts=quiet.alerts, export=quiet.export)
-
-
-@contextmanager
-def off_the_record(config: Config) -> Iterator[Config]:
-    """With records, forecasts and caches of its own. Folders, which hold indexes and models, are shared."""
-    with tempfile.TemporaryDirectory(prefix="headstart-") as scratch:
-        for folder in filter(Path.is_dir, config.data_dir.glob("*")):
-            (Path(scratch) / folder.name).symlink_to(folder)
-        server = replace(config.server, data_dir=scratch, database_url=None, redis_url=None, workers=1)
-        yield replace(config, server=server)
 
 
 def _provider(url: str, key_env: str | None) -> ProviderConfig:

@@ -1,7 +1,8 @@
 """The shapes of load. In each, all contenders get the same jobs over the same stretch of time."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -10,6 +11,7 @@ from headstart.core.record import CallRecord
 from headstart.core.types import Clock
 
 CALLS_A_TURN = 10  # for each concurrent caller; few enough to interleave, enough to reach a steady state
+LAG_TICK_SECONDS = 0.02
 
 # Makes one call. The record's times count from when it was due, if that is given.
 Send: TypeAlias = Callable[[Job, float | None], Awaitable[CallRecord]]
@@ -26,7 +28,7 @@ async def closed_loop(
 ) -> dict[str, Run]:
     """Contenders take turns, so that two with one server behind them do not slow each other."""
     runs, order = {name: Run() for name in senders}, list(senders)
-    turn = len(jobs) if len(order) == 1 else 1 if concurrency == 1 else concurrency * CALLS_A_TURN
+    turn = _turn_length(concurrency) if len(order) > 1 else len(jobs)
     for start in range(0, len(jobs), turn):
         for name in order:
             await _take_turn(senders[name], jobs[start : start + turn], concurrency, runs[name], clock)
@@ -52,6 +54,30 @@ async def open_loop(senders: Mapping[str, Send], jobs: Sequence[Job], clock: Clo
                 calls.create_task(call(name, job))
             order.append(order.pop(0))
     return runs
+
+
+@contextmanager
+def watching_lag(clock: Clock) -> Iterator[list[float]]:
+    """Milliseconds by which the event loop is late for each tick: it would be as late to read a token."""
+    lags: list[float] = []
+
+    async def tick() -> None:
+        while True:
+            due = clock() + LAG_TICK_SECONDS
+            await asyncio.sleep(LAG_TICK_SECONDS)
+            late = max(0, clock() - due)
+            held_up = range(int(late / LAG_TICK_SECONDS) + 1)  # a stall counts for each tick within it
+            lags.extend((late - ticks * LAG_TICK_SECONDS) * 1000 for ticks in held_up)
+
+    ticking = asyncio.create_task(tick())
+    try:
+        yield lags
+    finally:
+        ticking.cancel()
+
+
+def _turn_length(concurrency: int) -> int:
+    return 1 if concurrency == 1 else concurrency * CALLS_A_TURN
 
 
 async def _take_turn(send: Send, jobs: Sequence[Job], concurrency: int, run: Run, clock: Clock) -> None:

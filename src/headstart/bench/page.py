@@ -1,12 +1,13 @@
-"""Self-contained HTML reports: no scripts, nothing fetched, and every string escaped on its way in.
-
-page("Results", [paragraph("..."), table(header, rows), bars("TTFT", {"a": 120}, "ms")])
-"""
+"""Self-contained HTML reports: no scripts, nothing fetched, and every string escaped on its way in."""
 
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from pathlib import Path
 from typing import NewType
+
+from headstart.core.errors import UserError
 
 Html = NewType("Html", str)
 Point = tuple[float, float]
@@ -14,6 +15,8 @@ Point = tuple[float, float]
 # Okabe and Ito's colours, which stay apart for colour-blind readers, on light and on dark.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999")
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 520, 280, 58, 500, 12, 236
+_BAR_ROW, _BAR_FIGURE = 40, 110  # the height of a bar with its label; the room for the figure after it
+_MAX_DOTS = 20  # a longer series is only a line
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
 body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
@@ -27,6 +30,12 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .35rem .7rem; border-bottom: 1px solid #8884; text-align: right; white-space: pre }
 th:first-child, td:first-child { text-align: left }
 """
+
+
+def check_writable(file: Path) -> None:
+    """Before the run, so that its results are not lost to a typo."""
+    if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
+        raise UserError(f"--html: cannot write {file}; name a file in a folder that exists")
 
 
 def page(title: str, parts: Iterable[Html]) -> str:
@@ -56,17 +65,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:
 def bars(title: str, values: Mapping[str, float], unit: str = "") -> Html:
     longest, marks = max(values.values(), default=0) or 1, []
     for index, (label, value) in enumerate(values.items()):
-        y, length = 40 * index, (_WIDTH - 110) * value / longest
+        y, length = _BAR_ROW * index, (_WIDTH - _BAR_FIGURE) * value / longest
         marks += [
             _label(0, y + 15, label, "start"),
             f'<rect y="{y + 20}" width="{length:.1f}" height="16" rx="2" fill="{_colour(index)}"/>',
             _label(length + 6, y + 32, f"{_short(value)} {unit}", "start"),
         ]
-    return _figure(title, marks, 40 * len(values))
+    return _figure(title, marks, _BAR_ROW * len(values))
 
 
-def lines(title: str, series: Mapping[str, Sequence[Point]], x: str, y: str, *, joined: bool = True) -> Html:
-    """Both axes start at zero. With `joined` off it is a scatter plot."""
+def lines(title: str, series: Mapping[str, Sequence[Point]], x: str, y: str) -> Html:
+    """Both axes start at zero."""
     points = [point for points in series.values() for point in points]
     x_ticks, y_ticks = (_ticks(max((point[axis] for point in points), default=0)) for axis in (0, 1))
 
@@ -82,7 +91,7 @@ def lines(title: str, series: Mapping[str, Sequence[Point]], x: str, y: str, *, 
     marks.append(_label((_LEFT + _RIGHT) / 2, _HEIGHT - 8, x))
     marks.append(f'<g transform="rotate(-90)">{_label(-(_TOP + _BOTTOM) / 2, 12, y)}</g>')
     for index, values in enumerate(series.values()):
-        marks.append(_series([place(point) for point in values], _colour(index), joined))
+        marks.append(_series([place(point) for point in values], _colour(index)))
     keys = (
         f'<span class="key"><b style="color:{_colour(i)}">●</b> {escape(n)}</span>'
         for i, n in enumerate(series)
@@ -90,10 +99,10 @@ def lines(title: str, series: Mapping[str, Sequence[Point]], x: str, y: str, *, 
     return _figure(title, marks, _HEIGHT, " ".join(keys))
 
 
-def _series(points: Sequence[Point], colour: str, joined: bool) -> str:
+def _series(points: Sequence[Point], colour: str) -> str:
     path = " ".join(f"{x},{y}" for x, y in points)
-    line = f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2"/>' if joined else ""
-    if joined and len(points) > 20:
+    line = f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2"/>'
+    if len(points) > _MAX_DOTS:
         return line
     return line + "".join(f'<circle cx="{x}" cy="{y}" r="3.5" fill="{colour}"/>' for x, y in points)
 

@@ -1,5 +1,6 @@
 """The options of `headstart bench`, and the stages of load that they come to."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,16 +57,15 @@ class Load:
         if self.trace:
             jobs = read_trace(self.trace, self.speedup)[: self.requests]
             return [Stage(f"{self.trace.name} at {self.speedup:g}x", jobs)]
-        count = self.requests or DEFAULT_REQUESTS
+        count, prompts = self.requests or DEFAULT_REQUESTS, self._prompts()
         if self.rate:
-            times = poisson_times(self.rate, count, self.seed)
-            jobs = [replace(job, at=at) for job, at in zip(self._jobs(count), times, strict=True)]
-            return [Stage(f"{self.rate:g} a second", jobs)]
+            arrivals = zip(itertools.cycle(prompts), poisson_times(self.rate, count, self.seed))
+            return [Stage(f"{self.rate:g} a second", [replace(job, at=at) for job, at in arrivals])]
         if not self.sweep:
-            return [self._closed(self.concurrency or 1, count)]
+            return [_closed_stage(prompts, self.concurrency or 1, count)]
         # Whole waves of calls, or the idle end of the last would pass for saturation.
         levels = [1 << power for power in range((self.concurrency or SWEEP_CEILING).bit_length())]
-        return [self._closed(n, n * max(SWEEP_CALLS_EACH, math.ceil(count / n))) for n in levels]
+        return [_closed_stage(prompts, n, n * max(SWEEP_CALLS_EACH, math.ceil(count / n))) for n in levels]
 
     def _check(self) -> None:
         closed = "--sweep" if self.sweep else "--concurrency"
@@ -77,10 +77,12 @@ class Load:
         if self.speedup != 1 and not self.trace:
             raise UserError("--speedup needs a --trace to replay")
 
-    def _closed(self, concurrency: int, count: int) -> Stage:
-        return Stage(f"{concurrency} at a time", self._jobs(count), concurrency)
+    def _prompts(self) -> list[Job]:
+        if self.prompts:
+            return own_prompts(self.prompts, self.output_tokens)
+        return [Job(self.input_tokens, self.output_tokens)]
 
-    def _jobs(self, count: int) -> list[Job]:
-        made_up = [Job(self.input_tokens, self.output_tokens)]
-        kinds = own_prompts(self.prompts, self.output_tokens) if self.prompts else made_up
-        return [kinds[index % len(kinds)] for index in range(count)]
+
+def _closed_stage(prompts: list[Job], concurrency: int, count: int) -> Stage:
+    jobs = list(itertools.islice(itertools.cycle(prompts), count))
+    return Stage(f"{concurrency} at a time", jobs, concurrency)

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from headstart.bench import page
+from headstart.bench import page, terminal
 from headstart.bench.budgets import described
 from headstart.bench.intervals import Estimate, Percentiles
 from headstart.bench.results import Result
@@ -15,18 +13,12 @@ from headstart.insight import units
 
 _INTERVALS = "Under each percentile is its 95% confidence interval; ? means too few calls to bound it."
 _CURVE_POINTS = 200
-_LAG_MS, _LAG_SHARE = 5, 0.05  # our own time is pointed out when it is over both
+_LAG_MS, _LAG_SHARE = 5, 0.05  # lag is pointed out when it is over both this time and this share of TTFT
 
 
 def print_results(results: Sequence[Result], console: Console) -> None:
     for title, header, rows in _tables(results):
-        table = Table(title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
-        for index, name in enumerate(header):
-            table.add_column(name, justify="right" if index else "left", overflow="fold")
-        for row in rows:
-            cells = (cell.partition("\n") for cell in row)
-            table.add_row(*(Text.assemble(top, (gap + below, "dim")) for top, gap, below in cells))
-        console.print(table)
+        console.print(terminal.table(title, header, rows))
     for note in _notes(results):
         console.print(Text(note))
 
@@ -36,6 +28,16 @@ def html(results: Sequence[Result]) -> str:
     for title, header, rows in _tables(results):
         parts += [page.heading(title), page.table(header, rows)]
     return page.page("Headstart benchmark", [*parts, *map(page.paragraph, _notes(results))])
+
+
+def lag_warnings(results: Sequence[Result]) -> Iterator[str]:
+    for result in results:
+        lag = max((each.p95.value for each in (result.own_ms, result.lag_ms) if each), default=0)
+        if result.ttft_ms and lag > max(_LAG_MS, _LAG_SHARE * result.ttft_ms.p50.value):
+            yield (
+                f"{result.label}: the load generator fell behind, by {units.duration(lag)} at p95, so these "
+                "times are too high; free some CPU, or lower the load."
+            )
 
 
 def _tables(results: Sequence[Result]) -> Iterator[tuple[str, list[str], list[list[str]]]]:
@@ -67,11 +69,9 @@ def _totals(result: Result) -> list[str]:
 
 
 def _notes(results: Sequence[Result]) -> Iterator[str]:
+    yield from lag_warnings(results)
     for result in results:
         yield from (f"{result.label}: {count} failed: {why}" for why, count in result.failures.items())
-        own, wait = result.own_ms, result.ttft_ms
-        if own and wait and own.p95.value > max(_LAG_MS, _LAG_SHARE * wait.p50.value):
-            yield f"{result.label}: this machine lagged, and added {units.duration(own.p95.value)} at p95."
         if result.cached_tokens:
             yield f"{result.label}: the provider had {result.cached_tokens:,} input tokens cached."
     for name, steps in _by_name(results).items() if _is_sweep(results) else ():
@@ -112,7 +112,8 @@ def _sweep_charts(results: Sequence[Result]) -> Iterator[page.Html]:
 
 def _curve(values: list[float]) -> list[page.Point]:
     points = [(value, 100 * rank / len(values)) for rank, value in enumerate(sorted(values), 1)]
-    return points[:: -(len(points) // _CURVE_POINTS + 1)]
+    step = len(points) // _CURVE_POINTS + 1
+    return points[::-step]  # from the end, so that the slowest call is drawn
 
 
 def _by_name(results: Sequence[Result]) -> dict[str, list[Result]]:

@@ -1,7 +1,7 @@
 """A benchmark's results, as `bench --json` prints them and `check` reads them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -13,8 +13,10 @@ from headstart.config.budget import Budget
 from headstart.config.values import Duration
 from headstart.core.errors import UserError
 from headstart.core.record import CallOutcome, CallRecord
+from headstart.tables import read_text
 
 VERSION = 1
+_MAX_FAILURES = 5  # kinds of error kept, the commonest first
 
 
 class Sample(Struct, array_like=True):
@@ -48,6 +50,7 @@ class Result(Struct, kw_only=True):
     cost_usd: float | None = None
     cached_tokens: int = 0
     own_ms: Percentiles | None = None  # the part of each wait spent here, late starts included
+    lag_ms: Percentiles | None = None  # how late the event loop ran, which delays the reading of answers
     failures: dict[str, int] = {}
     samples: list[Sample] = []
 
@@ -69,7 +72,7 @@ def result_of(name: str, load: str, run: Run, budget: Budget) -> Result:
     waited = [sample for sample in samples if sample.outcome != "error"]
     finished = [sample for sample in samples if sample.outcome == "ok"]
     good = sum(_within(sample, budget) for sample in finished)
-    costs = [record.cost_usd for record in records]
+    failures = Counter(record.error or "timed out" for record in records if record.outcome != "ok")
     return Result(
         name=name,
         load=load,
@@ -82,12 +85,18 @@ def result_of(name: str, load: str, run: Run, budget: Budget) -> Result:
         goodput=good / run.seconds,
         within_budget=good,
         budget=budget,
-        cost_usd=None if None in costs else sum(filter(None, costs)),
+        cost_usd=total_cost(record.cost_usd for record in records),
         cached_tokens=sum(record.cached_tokens for record in records),
         own_ms=percentiles_of(record.phases.get("gateway", 0) for record in records),
-        failures=dict(Counter(r.error or "timed out" for r in records if r.outcome != "ok").most_common(5)),
+        failures=dict(failures.most_common(_MAX_FAILURES)),
         samples=samples,
     )
+
+
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    """Unknown if any of them is."""
+    listed = list(costs)
+    return None if None in listed else sum(filter(None, listed))
 
 
 def to_json(results: Results) -> str:
@@ -95,15 +104,11 @@ def to_json(results: Results) -> str:
 
 
 def read_results(path: Path) -> Results:
+    text = read_text(path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
         results = msgspec.json.decode(text, type=Results, dec_hook=lambda _, value: Duration.parse(value))
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise UserError(
-            f"{path}: not the UTF-8 output of `bench --json` or `check --save` ({error})"
-        ) from error
+    except msgspec.DecodeError as error:
+        raise UserError(f"{path}: not the output of `bench --json` or `check --save` ({error})") from error
     if results.version != VERSION:
         raise UserError(f"{path}: has format {results.version}, and this Headstart reads format {VERSION}")
     return results

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from rich.progress import Progress, TaskID
 
-from headstart.bench.load import Send, closed_loop, open_loop
+from headstart.bench.intervals import percentiles_of
+from headstart.bench.load import Send, closed_loop, open_loop, watching_lag
 from headstart.bench.plan import Stage
-from headstart.bench.results import Result, result_of
+from headstart.bench.results import Result, result_of, total_cost
 from headstart.bench.workload import Job
 from headstart.config.budget import Budget
 from headstart.config.schema import Route
@@ -24,7 +25,7 @@ from headstart.providers.target import Target
 SATURATION_MARGIN = 1.25
 SATURATION_ERRORS = 0.1  # or this share more of their calls fail
 
-_OUR_MISTAKES = (400, 401, 403, 404, 422)
+_SETUP_ERRORS = (400, 401, 403, 404, 422)  # such as a wrong key or model, which every call would get
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,16 @@ class Runner:
     timeout: float
     keep_caches: bool = False
 
-    def field(self, models: Mapping[str, str], budget: Budget | None) -> list[Contender]:
-        """Whoever has no budget takes the first one in the field, so that goodputs can be compared."""
-        config, registry, pipeline = self.gateway.config, self.gateway.registry, self.gateway.pipeline
-        routes = {
-            n: config.routes.get(pipeline.route_for(m)) or Route(targets=(m,)) for n, m in models.items()
-        }
-        usual = next((route.budget for route in routes.values() if route.budget), Budget(preset="chat"))
+    def contenders(self, models: Mapping[str, str], budget: Budget | None) -> list[Contender]:
+        """One without a budget takes that of the first with one, so that goodputs can be compared."""
+        routes = {name: self._route(model) for name, model in models.items()}
+        fallback = next((route.budget for route in routes.values() if route.budget), Budget(preset="chat"))
         return [
             Contender(
-                name, models[name], list(map(registry.target, route.targets)), budget or route.budget or usual
+                name=name,
+                model=models[name],
+                targets=list(map(self.gateway.registry.target, route.targets)),
+                budget=budget or route.budget or fallback,
             )
             for name, route in routes.items()
         ]
@@ -59,49 +60,59 @@ class Runner:
         """If every answer runs to its limit, at the contender's dearest target, and no race adds to it."""
         prices, names = self.gateway.ledger.prices, [target.name for target in contender.targets]
         await asyncio.to_thread(prices.load, names)
-        jobs = [stages[0].jobs[0], *(job for stage in stages for job in stage.jobs)]
+        warm_up = stages[0].jobs[0]
+        jobs = [warm_up, *(job for stage in stages for job in stage.jobs)]
         usages = [Usage(job.input_tokens, output_tokens=job.output_tokens) for job in jobs]
-        costs = [[prices.cost(name, usage) for usage in usages] for name in names]
-        return max((sum(filter(None, each)) for each in costs if None not in each), default=None)
+        costs = (total_cost(prices.cost(name, usage) for usage in usages) for name in names)
+        return max((cost for cost in costs if cost is not None), default=None)
 
     async def warm_up(self, contender: Contender, job: Job) -> None:
         """One call that is not measured opens the connection, or starts the engine."""
         local = any(target.provider.endpoint is None for target in contender.targets)
         record = await self._call(contender, job, None if local else self.timeout, unique=True)
-        if record.status in _OUR_MISTAKES:
+        if record.status in _SETUP_ERRORS:
             raise UserError(f"{contender.name}: {record.status} {record.error}")
         await self.gateway.ledger.flush()  # opening the database would hold up the first calls measured
 
     async def run(
-        self, field: Sequence[Contender], stages: Sequence[Stage], progress: Progress
+        self, contenders: Sequence[Contender], stages: Sequence[Stage], progress: Progress
     ) -> list[Result]:
         """A contender that is saturated sits out the remaining stages."""
         results: list[Result] = []
         for stage in stages:
-            before = {result.name: result for result in results}
-            field = [each for each in field if each.name not in before or not before[each.name].saturated]
-            for result in await self._stage(field, stage, progress) if field else ():
-                result.concurrency = stage.concurrency
-                result.saturated = result.name in before and is_saturated(before[result.name], result)
+            previous = {result.name: result for result in results}
+            saturated = {result.name for result in results if result.saturated}
+            if not (remaining := [each for each in contenders if each.name not in saturated]):
+                break
+            for result in await self._stage(remaining, stage, progress):
+                result.saturated = result.name in previous and is_saturated(previous[result.name], result)
                 results.append(result)
         return results
 
-    async def _stage(self, field: Sequence[Contender], stage: Stage, progress: Progress) -> list[Result]:
+    def _route(self, model: str) -> Route:
+        name = self.gateway.pipeline.route_for(model)
+        return self.gateway.config.routes.get(name) or Route(targets=(model,))
+
+    async def _stage(self, contenders: Sequence[Contender], stage: Stage, progress: Progress) -> list[Result]:
         async def send(contender: Contender, bar: TaskID, job: Job, due: float | None) -> CallRecord:
             record = await self._call(contender, job, self.timeout, unique=not self.keep_caches, due=due)
             progress.advance(bar)
             return record
 
         senders: dict[str, Send] = {}
-        for contender in field:
+        for contender in contenders:
             bar = progress.add_task(f"{contender.name}, {stage.name}", total=len(stage.jobs))
             senders[contender.name] = functools.partial(send, contender, bar)
-        if stage.concurrency:
-            runs = await closed_loop(senders, stage.jobs, stage.concurrency, self.gateway.clock)
-        else:
-            runs = await open_loop(senders, stage.jobs, self.gateway.clock)
+        with watching_lag(self.gateway.clock) as lags:
+            if stage.concurrency:
+                runs = await closed_loop(senders, stage.jobs, stage.concurrency, self.gateway.clock)
+            else:
+                runs = await open_loop(senders, stage.jobs, self.gateway.clock)
         await self.gateway.ledger.settle()  # which prices the records
-        return [result_of(each.name, stage.name, runs[each.name], each.budget) for each in field]
+        results = [result_of(each.name, stage.name, runs[each.name], each.budget) for each in contenders]
+        for result in results:
+            result.concurrency, result.lag_ms = stage.concurrency, percentiles_of(lags)
+        return results
 
     async def _call(
         self, contender: Contender, job: Job, timeout: float | None, *, unique: bool, due: float | None = None
@@ -111,7 +122,7 @@ class Runner:
         body["messages"] = job.prompt(unique=unique)
         arrived = None if due is None else min(due, self.gateway.clock())
         request = calls.request("chat", body, purpose="bench", background=False, arrived=arrived)
-        with suppress(CallError, TimeoutError):  # the record tells of either
+        with suppress(CallError, TimeoutError):  # either is in the record
             async with asyncio.timeout(timeout), calls(request) as answer:
                 async for _ in answer:
                     pass

@@ -1,16 +1,18 @@
 """What a benchmark asks: synthetic prompts, the user's own, or the sizes and times in a trace."""
 
+import itertools
 import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headstart.context.tokens import text_tokens
 from headstart.core.errors import UserError
 from headstart.core.types import JsonObject
-from headstart.tables import Row, read_conversations, read_rows
+from headstart.tables import Row, message_text, read_conversations, read_rows
 
 MAX_TOKENS = 2_000_000
 BLOCK_TOKENS = 512  # that each of a trace's `hash_ids` stands for
@@ -19,6 +21,7 @@ BLOCK_TOKENS = 512  # that each of a trace's `hash_ids` stands for
 _WORDS = "air art bag bed box boy car cat cup day dog egg eye fly hat ice job key law map oil pen sea sun"
 _TASK = "Write a very long story with these words."
 _TASK_TOKENS = 10
+_MARK_TOKENS = 3  # of the nine digits that make a prompt unique
 _TIME = ("timestamp", "timestamp_ms")
 _INPUT = ("input_length", "input_tokens", "prompt_tokens", "context_tokens")
 _OUTPUT = ("output_length", "output_tokens", "completion_tokens", "generated_tokens")
@@ -35,17 +38,10 @@ class Job(Struct, frozen=True):
         """A `unique` one differs from its first token on, so that no cache can have seen it."""
         mark = f"{secrets.randbelow(10**9):09} " if unique else ""
         if not self.messages:
-            filler = self.input_tokens - _TASK_TOKENS - len(mark) // 3
+            filler = self.input_tokens - _TASK_TOKENS - (_MARK_TOKENS if unique else 0)
             return [{"role": "user", "content": f"{mark}{''.join(self._filler(filler))}{_TASK}"}]
         first, *rest = self.messages
-        content = first.get("content") or ""
-        if mark:
-            content = (
-                [{"type": "text", "text": mark}, *content]
-                if isinstance(content, list)
-                else f"{mark}{content}"
-            )
-        return [first | {"content": content}, *rest]
+        return [_opening_with(mark, first) if unique else first, *rest]
 
     def _filler(self, tokens: int) -> Iterator[str]:
         for index, start in enumerate(range(0, tokens, BLOCK_TOKENS)):
@@ -54,37 +50,36 @@ class Job(Struct, frozen=True):
 
 
 def own_prompts(path: Path, output_tokens: int) -> list[Job]:
-    return [
-        Job(sum(text_tokens(str(message.get("content"))) for message in messages), output_tokens, messages)
-        for messages in read_conversations(path)
-    ]
+    return [Job(tokens_in(messages), output_tokens, messages) for messages in read_conversations(path)]
+
+
+def tokens_in(messages: Sequence[JsonObject]) -> int:
+    return sum(text_tokens(message_text(message)) for message in messages)
 
 
 def read_trace(path: Path, speedup: float = 1) -> list[Job]:
     """In order of arrival, the first at once."""
-    arrivals = sorted(
-        ((row.number(*_TIME), _sized(row)) for row in read_rows(path, _TIME)), key=lambda a: a[0]
-    )
-    if not arrivals:
+    jobs = sorted(map(_traced, read_rows(path, _TIME)), key=lambda job: job.at)
+    if not jobs:
         raise UserError(f"{path}: holds no calls")
-    first = arrivals[0][0]
-    return [
-        Job(job.input_tokens, job.output_tokens, blocks=job.blocks, at=(ms - first) / 1000 / speedup)
-        for ms, job in arrivals
-    ]
+    return [replace(job, at=(job.at - jobs[0].at) / speedup) for job in jobs]
 
 
 def poisson_times(rate: float, count: int, seed: int) -> list[float]:
-    random, times = Random(seed), [0.0]
-    while len(times) < count:
-        times.append(times[-1] + random.expovariate(rate))
-    return times
+    random = Random(seed)
+    return list(itertools.accumulate((random.expovariate(rate) for _ in range(count - 1)), initial=0.0))
 
 
-def _sized(row: Row) -> Job:
-    shared = row.get("hash_ids")
+def _opening_with(text: str, message: JsonObject) -> JsonObject:
+    if isinstance(content := message.get("content") or "", list):
+        return message | {"content": [{"type": "text", "text": text}, *content]}
+    return message | {"content": f"{text}{content}"}
+
+
+def _traced(row: Row) -> Job:
+    at, shared = row.number(*_TIME) / 1000, row.json("hash_ids")
     blocks = [str(block) for block in shared] if isinstance(shared, list) and shared else [f"line {row.line}"]
-    return Job(_tokens(row, _INPUT), _tokens(row, _OUTPUT), blocks=blocks)
+    return Job(_tokens(row, _INPUT), _tokens(row, _OUTPUT), blocks=blocks, at=at)
 
 
 def _tokens(row: Row, names: Sequence[str]) -> int:

@@ -76,7 +76,8 @@ def check(
         raise UserError("--prompts and --max-tokens go together")
     settings, subjects = load_config(config), []
     findings = list(against_token_budget(prompts, max_tokens or 0))
-    if result or baseline or save or budget or route or not prompts:
+    only_prompts = prompts and not (result or baseline or save or budget or route)
+    if not only_prompts:
         common = budget_from(budget, settings) if budget else None
         subjects = _benchmarked(result, settings, common) if result else _recorded(since, settings, common)
         subjects = [subject for subject in subjects if route in (None, subject.result.name)]
@@ -84,13 +85,9 @@ def check(
             where = f"in {result}" if result else f"recorded in the last {since}"
             raise UserError(f"nothing to check: no calls{f' to {route}' if route else ''} {where}")
         judged = _judged(subjects, max_errors, baseline, tolerance)
-        if not (save or any(map(_tells_something, judged))):
-            mend = (
-                "there are too few calls"
-                if judged
-                else "set the route's budget, or pass --budget or --baseline"
-            )
-            raise UserError(f"nothing could be checked: {mend}")
+        if not (save or any(map(_is_conclusive, judged))):
+            no_budget = "set the route's budget, or pass --budget or --baseline"
+            raise UserError(f"nothing could be checked: {'there are too few calls' if judged else no_budget}")
         findings += judged
     passed = all(finding.passed is not False for finding in findings)
     if save and passed:
@@ -126,7 +123,7 @@ def _judged(
     return [*findings, *(_compared(subjects, baseline, tolerance) if baseline else ())]
 
 
-def _tells_something(finding: Finding) -> bool:
+def _is_conclusive(finding: Finding) -> bool:
     """A gate that has looked at no latency must not pass."""
     return finding.passed is False or (finding.passed is True and finding.check != "errors")
 

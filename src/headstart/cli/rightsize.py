@@ -1,6 +1,5 @@
 """`headstart rightsize`: the smallest model that passes the user's own cases."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,13 +7,13 @@ import msgspec
 import uvloop
 from cyclopts import Parameter, validators
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from headstart.bench.contenders import off_the_record
+from headstart.bench import page, terminal
+from headstart.bench.gateways import private_gateway
 from headstart.bench.rightsize import report
 from headstart.bench.rightsize.asking import Asker
 from headstart.bench.rightsize.cases import Defaults, read_cases
-from headstart.bench.rightsize.exam import Exam, one_route_each
+from headstart.bench.rightsize.evaluation import Evaluator, one_route_each
 from headstart.bench.rightsize.results import Findings
 from headstart.bench.rightsize.router import publish
 from headstart.bench.rightsize.scoring import Method
@@ -22,8 +21,7 @@ from headstart.bench.rightsize.study import Study
 from headstart.config.load import load_config
 from headstart.config.schema import Config
 from headstart.core.errors import UserError
-from headstart.gateway import Gateway
-from headstart.insight import units
+from headstart.tables import read_text
 
 _Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
 _Share = Annotated[float | None, Parameter(validator=validators.Number(gte=0, lte=1))]
@@ -41,7 +39,7 @@ def rightsize(
     min_quality: _Share = None,
     system: Path | None = None,
     shorten: bool = False,
-    train: bool = True,
+    train: Annotated[bool, Parameter(negative="--no-train")] = True,
     max_tokens: _Count = 1024,
     concurrency: _Count = 4,
     max_cost: float = 5.0,
@@ -90,8 +88,8 @@ def rightsize(
     if route not in settings.routes:
         known = ", ".join(settings.routes) or "none; add a [routes.NAME] table with its targets"
         raise UserError(f"--route: no route is named {route!r}; the configuration has {known}")
-    if html and (html.is_dir() or not os.access(html.parent, os.W_OK)):
-        raise UserError(f"--html: cannot write {html}; name a file in a folder that exists")
+    if html:
+        page.check_writable(html)
     rows = read_cases(cases, Defaults(score, _text(system), _text(schema), judged=judge is not None))
     study = Study(route, settings.routes[route], rows, also, judge, shorten, min_quality, train)
     findings = uvloop.run(_run(study, settings, max_tokens, concurrency, max_cost))
@@ -108,29 +106,15 @@ def rightsize(
 
 
 async def _run(study: Study, config: Config, max_tokens: int, concurrency: int, max_cost: float) -> Findings:
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    with off_the_record(one_route_each(config, study.name, study.targets)) as private:
-        async with Gateway.open(private) as gateway:
-            asker = Asker(gateway, max_tokens)
-            _state_cost(await study.likely_costs(asker), len(study.cases), max_cost)
-            with Progress(*columns, console=Console(stderr=True), refresh_per_second=2) as progress:
-                findings, router = await study.run(Exam(asker, study.judge, concurrency, progress))
+    async with private_gateway(one_route_each(config, study.name, study.targets)) as gateway:
+        asker = Asker(gateway, max_tokens)
+        terminal.state_cost(f"{len(study.cases):,} cases", await study.likely_costs(asker), max_cost)
+        with terminal.progress_bars() as progress:
+            findings, router = await study.run(Evaluator(asker, study.judge, concurrency, progress))
     if router and findings.easy:
         findings.easy.stored = await publish(config, study.name, router)
     return findings
 
 
-def _state_cost(costs: dict[str, float | None], cases: int, most: float) -> None:
-    each = ", ".join(f"{name} {units.dollars(cost)}" for name, cost in costs.items())
-    Console(stderr=True).out(f"Likely cost of {cases:,} cases: {each}.", highlight=False)
-    if (known := sum(filter(None, costs.values()))) > most:
-        raise UserError(f"{units.dollars(known)} is over --max-cost {most:g}; raise that, or use fewer cases")
-
-
 def _text(path: Path | None) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig").strip() if path else ""
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise UserError(f"{path}: not UTF-8 text; save the file as UTF-8") from error
+    return read_text(path).strip() if path else ""

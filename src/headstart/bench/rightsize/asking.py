@@ -1,4 +1,4 @@
-"""Calls through the gateway's own request path, tried again where the fault may pass."""
+"""Calls through the gateway's own request path, retried after a transient error."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from headstart.providers.target import Target
 
 RETRY_PAUSES = (0.25, 2.0)  # seconds, unless the provider names its own
 MAX_PAUSE = 60.0
-_PASSING = (408, 429, 500, 502, 503, 529)
+_TRANSIENT = (408, 429, 500, 502, 503, 529)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Asker:
     _reached: set[str] = field(default_factory=set)
 
     def target(self, model: str) -> Target:
-        """Of a route, its first."""
+        """The target that `model` names, or the first of the route that it names."""
         name = self.gateway.pipeline.route_for(model)
         route = self.gateway.config.routes.get(name)
         return self.gateway.registry.target(route.targets[0] if route else name)
@@ -53,8 +53,8 @@ class Asker:
             try:
                 batches = await collect(self.gateway.pipeline, request)
             except CallError as error:
-                absent = isinstance(error, ConnectFailed) and model not in self._reached
-                if absent or not pauses or error.status not in _PASSING:
+                never_up = isinstance(error, ConnectFailed) and model not in self._reached
+                if never_up or not pauses or error.status not in _TRANSIENT:
                     return Reply("", record)
                 await asyncio.sleep(min(MAX_PAUSE, max(pauses.pop(0), error.retry_after or 0)))
             else:

@@ -1,5 +1,6 @@
 """The user's prompts, each with the way to tell a right answer from a wrong one."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
@@ -10,7 +11,7 @@ from headstart.bench.rightsize import scoring
 from headstart.bench.rightsize.scoring import Check, Method
 from headstart.core.errors import UserError
 from headstart.core.types import JsonObject
-from headstart.tables import PROMPT_COLUMNS, Row, column_name, read_rows
+from headstart.tables import PROMPT_COLUMNS, Row, column_name, conversation_of, read_rows
 
 EXPECTED_COLUMNS = (
     *("expected", "expected_answer", "expected_output", "answer", "answers", "ideal"),
@@ -19,7 +20,12 @@ EXPECTED_COLUMNS = (
 )
 _METHOD_COLUMNS = ("score", "scorer", "scoring", "method")
 _METHODS: tuple[Method, ...] = get_args(Method)
-_CHECKS = {"exact": scoring.exact, "contains": scoring.contains, "number": scoring.number}
+# Each is also the name of a column, which holds what is expected and selects the method.
+_CHECKS: Mapping[Method, Callable[[Sequence[str]], Check]] = {
+    "exact": scoring.exact,
+    "contains": scoring.contains,
+    "number": scoring.number,
+}
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,8 @@ def _case(row: Row, defaults: Defaults) -> Case:
     schema = _text(row.get("schema", "json_schema")) or defaults.schema
     rubric, expected = _text(row.get("rubric", "criteria")), _expected(row)
     method = _named_method(row) or defaults.method or _likely_method(expected, schema, defaults.judged)
+    if method == "number" and expected:
+        row.refuse_ambiguous_number("expected", expected[0])
     try:
         check = _check(method, expected, schema, defaults.judged)
     except ValueError as error:
@@ -70,26 +78,11 @@ def _case(row: Row, defaults: Defaults) -> Case:
 
 
 def _prompt(row: Row) -> tuple[str, list[JsonObject]]:
-    system, prompt = _text(row.get("system", "system_prompt")), row.require(*PROMPT_COLUMNS)
-    if isinstance(prompt, str) and prompt == row.get("messages"):  # a table's cell holds them as JSON
-        try:
-            prompt = msgspec.json.decode(prompt)
-        except msgspec.DecodeError as error:
-            raise row.fault(f"messages is not JSON: {error}") from error
-    match prompt:
-        case [{"role": "system" | "developer", "content": str(opening)}, *messages] if _are_messages(
-            messages
-        ):
-            return opening, messages
-        case [*messages] if _are_messages(messages):
+    """The system prompt, and the messages after it."""
+    match conversation := conversation_of(row):
+        case [{"role": "system" | "developer", "content": str(system)}, *messages] if messages:
             return system, messages
-        case [str(text), *_] | (str() | int() | float() as text):
-            return system, [{"role": "user", "content": str(text).strip()}]
-    raise row.fault("the prompt must be text, or a list of messages that each have a role and content")
-
-
-def _are_messages(items: list[object]) -> bool:
-    return bool(items) and all(isinstance(item, dict) and "role" in item for item in items)
+    return "", conversation
 
 
 def _expected(row: Row) -> list[str]:
@@ -101,9 +94,7 @@ def _expected(row: Row) -> list[str]:
 def _named_method(row: Row) -> Method | None:
     written = row.get(*_METHOD_COLUMNS)
     if written is None:
-        return next(
-            (method for method in _METHODS if method in _CHECKS and row.get(method) is not None), None
-        )
+        return next((method for method in _CHECKS if row.get(method) is not None), None)
     if (name := column_name(str(written)).removeprefix("json_")) not in _METHODS:
         raise row.fault(f"the score must be one of {', '.join(_METHODS)}, not {written!r}")
     return name

@@ -1,35 +1,23 @@
 """The findings for people: tables and bars in the terminal, and a page with charts."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from headstart.bench import page
+from headstart.bench import page, terminal
 from headstart.bench.bars import bar_chart
-from headstart.bench.intervals import Percentiles
+from headstart.bench.intervals import Estimate, Percentiles
 from headstart.bench.rightsize.results import Findings, Shorter, TargetResult, Training, median_total
 from headstart.insight import units
 
 _HEADER = ("", "Quality\n95% interval", "Passes", "TTFT p50\np95", "Total p50\np95", "Cost of\n1,000")
-_MEASURES: tuple[tuple[str, str, Callable[[TargetResult], float | None]], ...] = (
-    ("time to first token", "ms, p50", lambda result: result.ttft_ms.p50.value if result.ttft_ms else None),
-    ("total time", "ms, p50", median_total),
-    ("cost", "dollars for 1,000 calls", lambda result: _per_thousand(result)),
-)
 
 
 def print_findings(findings: Findings, console: Console) -> None:
     for title, results in _tables(findings):
-        table = Table(title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
-        for index, name in enumerate(_HEADER):
-            table.add_column(name, justify="right" if index else "left", overflow="fold")
-        for result in results:
-            table.add_row(*map(Text, _row(result)))
-        console.print(table)
+        console.print(terminal.table(title, _HEADER, map(_row, results)))
     quality = {result.target: result.quality.value for result in findings.targets}
     times = {result.target: time for result in findings.targets if (time := median_total(result))}
     console.print(bar_chart("Quality", quality, "{:.1%}".format, best=findings.fastest), "")
@@ -39,8 +27,13 @@ def print_findings(findings: Findings, console: Console) -> None:
 
 
 def html(findings: Findings) -> str:
+    measures = (
+        ("time to first token", "ms, p50", _median_ttft),
+        ("total time", "ms, p50", median_total),
+        ("cost", "dollars for 1,000 calls", _per_thousand),
+    )
     parts = []
-    for title, unit, measure in _MEASURES:
+    for title, unit, measure in measures:
         known = [(result, value) for result in findings.targets if (value := measure(result)) is not None]
         points = {result.target: _with_interval(result, value) for result, value in known}
         if points:
@@ -76,6 +69,10 @@ def _row(result: TargetResult) -> list[str]:
     ]
 
 
+def _median_ttft(result: TargetResult) -> float | None:
+    return result.ttft_ms.p50.value if result.ttft_ms else None
+
+
 def _per_thousand(result: TargetResult) -> float | None:
     return None if result.cost_usd is None else 1000 * result.cost_usd
 
@@ -95,7 +92,8 @@ def _sentences(findings: Findings) -> Iterator[str]:
 
 def _choice(findings: Findings) -> Iterator[str]:
     if findings.fastest is None:
-        yield f"No target passes: the mark is {findings.pass_mark:.1%}, and above zero."
+        why = f"the mark is {findings.pass_mark:.1%}" if findings.pass_mark else "none got a case right"
+        yield f"No target passes: {why}."
         return
     yield f"The pass mark is {findings.pass_mark:.1%}."
     yield f"Fastest that passes: {findings.fastest}"
@@ -103,12 +101,12 @@ def _choice(findings: Findings) -> Iterator[str]:
     passing = [result for result in findings.targets if result.passes]
     if unpriced := [result.target for result in passing if result.cost_usd is None]:
         yield f"No price is known for {', '.join(unpriced)}; set prices in the provider's models table."
-    if unsure := [
-        r.target
-        for r in findings.targets
-        if (r.quality.low or 0) < findings.pass_mark < (r.quality.high or 1)
-    ]:
+    if unsure := [result.target for result in findings.targets if _spans(result.quality, findings.pass_mark)]:
         yield f"The mark lies within the interval of {', '.join(unsure)}; more cases would settle it."
+
+
+def _spans(quality: Estimate, mark: float) -> bool:
+    return (quality.low or 0) < mark < (quality.high or 1)
 
 
 def _troubles(result: TargetResult) -> Iterator[str]:
@@ -121,7 +119,7 @@ def _troubles(result: TargetResult) -> Iterator[str]:
 
 
 def _shorter(shorter: Shorter, before: Sequence[TargetResult]) -> Iterator[str]:
-    yield f"A shorter system prompt, of {len(shorter.system):,} characters for {shorter.characters_before:,}:"
+    yield f"A shorter system prompt ({len(shorter.system):,} characters, from {shorter.characters_before:,}):"
     yield "".join(letter for letter in shorter.system if letter.isprintable() or letter in "\n\t")
     for old, new in zip(before, shorter.targets, strict=True):
         change = shorter.quality_change[old.target]

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
-from headstart.bench.contenders import for_benchmark
+from headstart.bench.gateways import read_routers, write_routers
 from headstart.bench.rightsize import training
 from headstart.bench.rightsize.results import TargetResult, Training
 from headstart.config.schema import Config
 from headstart.core.request import Request
 from headstart.core.services import Embedder
-from headstart.gateway import Gateway
 from headstart.routing.easy import stored
 from headstart.routing.easy.features import features_of
 from headstart.routing.easy.rules import conversation_size
@@ -56,12 +54,10 @@ async def train(
 
 
 async def publish(config: Config, route: str, router: TrainedRouter) -> bool:
-    """Whether it arrived. The store never raises, so a second gateway reads it back."""
-    config, data = replace(for_benchmark(config, keep_caches=False), routes={}), stored.encode(router)
-    async with Gateway.open(config) as gateway:
-        gateway.services.store.put(stored.SPACE, route, data)
-    async with Gateway.open(config) as gateway:
-        return (route, data) in await gateway.services.store.items(stored.SPACE)
+    """Whether it was stored. The store never raises, so it is read back."""
+    data = stored.encode(router)
+    await write_routers(config, {route: data})
+    return (await read_routers(config)).get(route) == data
 
 
 def _quality(result: TargetResult) -> float:

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from headstart.bench.results import total_cost
 from headstart.bench.rightsize import prompts, router
 from headstart.bench.rightsize.asking import Asker
 from headstart.bench.rightsize.cases import Case
-from headstart.bench.rightsize.exam import JUDGE_TOKENS, Exam, route_of
+from headstart.bench.rightsize.evaluation import JUDGE_TOKENS, Evaluator, route_of
 from headstart.bench.rightsize.results import (
     Findings,
     Shorter,
@@ -61,33 +62,34 @@ class Study:
             calls["the judge"] = self.judge, judged * rounds * len(self.targets)
         names = {label: asker.target(model).name for label, (model, _) in calls.items()}
         await asyncio.to_thread(prices.load, list(names.values()))
-        costs = {
-            label: [prices.cost(names[label], Usage(size, output_tokens=output)) for size in inputs]
+        return {
+            label: total_cost(prices.cost(names[label], Usage(size, output_tokens=output)) for size in inputs)
             for label, (_, inputs) in calls.items()
         }
-        return {label: None if None in each else sum(filter(None, each)) for label, each in costs.items()}
 
-    async def run(self, exam: Exam) -> tuple[Findings, TrainedRouter | None]:
-        await self._warm_up(exam)
-        results = [await exam.sit(target, self.cases) for target in self.targets]
+    async def run(self, evaluator: Evaluator) -> tuple[Findings, TrainedRouter | None]:
+        await self._warm_up(evaluator)
+        results = [await evaluator.evaluate(target, self.cases) for target in self.targets]
         findings = self._findings(results)
         if self.shorten:
-            findings.shorter = await self._shorter(exam, findings)
-        trained = await self._train(exam.asker, findings) if self.train and self.route.easy else None
-        await exam.asker.settle()
-        costs = [record.cost_usd for record in exam.asker.records if record.outcome == "ok"]
-        findings.cost_usd = None if None in costs else sum(filter(None, costs))
+            findings.shorter = await self._shorter(evaluator, findings)
+        trained = None
+        if self.train and self.route.easy:
+            trained = await self._train(evaluator.asker, self.route.easy, findings)
+        await evaluator.asker.settle()
+        answered = (record for record in evaluator.asker.records if record.outcome == "ok")
+        findings.cost_usd = total_cost(record.cost_usd for record in answered)
         return findings, trained
 
-    async def _warm_up(self, exam: Exam) -> None:
+    async def _warm_up(self, evaluator: Evaluator) -> None:
         """All that could fail for want of a key or a download, before the money is spent."""
         if self.train and self.route.easy:
-            await exam.asker.gateway.services.embedder.ready()
+            await evaluator.asker.gateway.services.embedder.ready()
         for target in self.targets:
-            await exam.warm_up(target, route_of(target))
+            await evaluator.warm_up(target, route_of(target))
         if self.judge:
-            await exam.warm_up(self.judge, self.judge)
-        await exam.asker.gateway.ledger.flush()  # opening the database would hold up the first calls
+            await evaluator.warm_up(self.judge, self.judge)
+        await evaluator.asker.gateway.ledger.flush()  # opening the database would hold up the first calls
 
     def _findings(self, results: list[TargetResult]) -> Findings:
         keep_quality = (self.route.easy or Easy(targets=())).keep_quality
@@ -103,11 +105,12 @@ class Study:
             targets=results,
         )
 
-    async def _shorter(self, exam: Exam, findings: Findings) -> Shorter | None:
+    async def _shorter(self, evaluator: Evaluator, findings: Findings) -> Shorter | None:
         """The writer sees no case, so the cases are a fair test of what it wrote."""
         system = self.cases[0].system
         writer = self.judge or max(findings.targets, key=lambda result: result.quality.value).target
-        reply = await exam.asker.ask(writer, prompts.shortening(system), JUDGE_TOKENS + text_tokens(system))
+        limit = JUDGE_TOKENS + text_tokens(system)
+        reply = await evaluator.asker.ask(writer, prompts.shortening(system), limit)
         proposal = without_thought(reply.text)
         if not 0 < len(proposal) < len(system) or reply.record.stop == "length":
             findings.notes.append(
@@ -115,14 +118,13 @@ class Study:
             )
             return None
         cases = [case.with_system(proposal) for case in self.cases]
-        results = [await exam.sit(target, cases) for target in self.targets]
+        results = [await evaluator.evaluate(target, cases) for target in self.targets]
         mark_passes(results, findings.pass_mark)
         changes = {old.target: change(old, new) for old, new in zip(findings.targets, results, strict=True)}
         return Shorter(proposal, len(system), results, changes)
 
-    async def _train(self, asker: Asker, findings: Findings) -> TrainedRouter | None:
-        assert self.route.easy
-        by_name, easy = {result.target: result for result in findings.targets}, self.route.easy
+    async def _train(self, asker: Asker, easy: Easy, findings: Findings) -> TrainedRouter | None:
+        by_name = {result.target: result for result in findings.targets}
         small, large = ([by_name[name] for name in side] for side in (easy.targets, self.route.targets))
         requests = [asker.request(self.name, case.conversation) for case in self.cases]
         trained = await router.train(
@@ -131,5 +133,5 @@ class Study:
         if trained is None:
             findings.notes.append("The easy router was left as it was: no case was scored on both sides.")
             return None
-        findings.easy = trained[1]
-        return trained[0]
+        trained_router, findings.easy = trained
+        return trained_router

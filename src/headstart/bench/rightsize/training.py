@@ -17,8 +17,8 @@ FOLDS = 10
 MAX_CUTS = 100
 # Standard errors: 1.645 for 19 times in 20, times √2, since as many new cases again have an error too.
 MARGIN = 1.645 * math.sqrt(2)
-UNSEEN_LOSS = 0.5  # cases; without it, a few that happen to lose nothing would assure anything
-LIKELY_LOST = 0.5  # room to spare is never spent on a prompt that is more likely lost than not
+UNSEEN_LOSS = 0.5  # cases added to those lost, or a few that happen to lose nothing would assure anything
+LIKELY_LOST = 0.5  # the highest threshold: above it, the small targets more likely than not lose the case
 _PENALTIES = (0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
@@ -35,7 +35,7 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Line:
+class Linear:
     weights: Array
     bias: float
 
@@ -43,24 +43,23 @@ class Line:
         return features @ self.weights + self.bias
 
 
-def cross_validate(features: Array, scores: Scores) -> tuple[Line, Array]:
+def cross_validate(features: Array, scores: Scores) -> tuple[Linear, Array]:
     """The mean of the folds' models, and each case's difficulty from the model that never saw it."""
     # Copies of a prompt share a fold, or each would give the other away.
     _, prompt = np.unique(features, axis=0, return_inverse=True)
     fold = np.random.default_rng(0).permutation(prompt.max() + 1)[prompt] % FOLDS
     difficulty, level, lines = np.zeros(len(features)), float(scores.gain.mean()), []
     for held_out in (fold == each for each in np.unique(fold)):
-        rest = held_out if held_out.all() else ~held_out
+        rest = held_out if held_out.all() else ~held_out  # one prompt alone leaves no other to learn from
         line = _fit(features[rest], scores.gain[rest])
-        lines.append(Line(line.weights, line.bias + level))  # one level for all, so that folds compare
+        lines.append(Linear(line.weights, line.bias + level))  # one level for all, so that folds compare
         difficulty[held_out] = lines[-1](features[held_out])
-    mean = Line(
-        np.mean([line.weights for line in lines], axis=0), float(np.mean([line.bias for line in lines]))
-    )
-    return mean, difficulty
+    weights, bias = np.mean([line.weights for line in lines], axis=0), np.mean([line.bias for line in lines])
+    return Linear(weights, float(bias)), difficulty
 
 
 def cuts_of(difficulty: Array, scores: Scores) -> list[Cut]:
+    """Thresholds of difficulty, each with the share of cases under it and the quality that it keeps."""
     count, levels = len(difficulty), np.unique(difficulty)
     if not scores.large.any():
         return []
@@ -97,8 +96,8 @@ def _assured(routed: Array, large: Array) -> float:
     return max(0.0, float(ratio - (UNSEEN_LOSS + MARGIN * error) / large.sum()))
 
 
-def _fit(features: Array, gain: Array) -> Line:
-    """Ridge regression. Shape and meaning each get the penalty that makes the cases likeliest."""
+def _fit(features: Array, gain: Array) -> Linear:
+    """Ridge regression on the prompt's shape and its meaning (the embedding), with a penalty for each."""
     centre, spread = features.mean(axis=0), features.std(axis=0)
     scale = np.full(len(centre), max(float(np.linalg.norm(spread[SHAPES:])), 1e-3))
     scale[:SHAPES] = np.maximum(spread[:SHAPES], 0.01) * math.sqrt(SHAPES)
@@ -106,23 +105,20 @@ def _fit(features: Array, gain: Array) -> Line:
     # In the embedding's principal axes its part of the system is diagonal, and cheap for any penalty.
     along, lengths, axes = np.linalg.svd(x[:, SHAPES:], full_matrices=False)
     shape, meaning = x[:, :SHAPES], along * lengths
-    shape_shape, shape_meaning, shape_y, meaning_y = (
-        shape.T @ shape,
-        shape.T @ meaning,
-        y @ shape,
-        y @ meaning,
-    )
+    shape_shape, shape_meaning = shape.T @ shape, shape.T @ meaning
+    shape_y, meaning_y = y @ shape, y @ meaning
 
     def solve(shape_penalty: float, meaning_penalty: float) -> tuple[float, Array, Array]:
+        """Minus twice the log marginal likelihood, and each group's weights, by block elimination."""
         diagonal = lengths**2 + meaning_penalty
         system = shape_shape - shape_meaning / diagonal @ shape_meaning.T + shape_penalty * np.eye(SHAPES)
         for_shape = np.linalg.solve(system, shape_y - shape_meaning @ (meaning_y / diagonal))
         for_meaning = (meaning_y - for_shape @ shape_meaning) / diagonal
         unexplained = max(y @ y - for_shape @ shape_y - for_meaning @ meaning_y, 1e-12)
-        freedom = np.linalg.slogdet(system / shape_penalty)[1] + np.log(diagonal / meaning_penalty).sum()
-        return (len(y) - 1) * math.log(unexplained) + freedom, for_shape, for_meaning
+        complexity = np.linalg.slogdet(system / shape_penalty)[1] + np.log(diagonal / meaning_penalty).sum()
+        return (len(y) - 1) * math.log(unexplained) + complexity, for_shape, for_meaning
 
     solutions = itertools.starmap(solve, itertools.product(_PENALTIES, repeat=2))
     _, for_shape, for_meaning = min(solutions, key=lambda solution: solution[0])
     weights = np.concatenate([for_shape, for_meaning @ axes]) / scale
-    return Line(weights, float(-centre @ weights))
+    return Linear(weights, float(-centre @ weights))

@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 from rich.progress import Progress
 
-from headstart.bench.contenders import for_benchmark
+from headstart.bench.gateways import for_benchmark
 from headstart.bench.rightsize import prompts
 from headstart.bench.rightsize.asking import Asker, Reply
 from headstart.bench.rightsize.cases import Case
@@ -21,11 +21,11 @@ from headstart.core.errors import UserError
 T = TypeVar("T")
 
 JUDGE_TOKENS = 2048  # room for a model that reasons first
-_OUR_MISTAKES = (401, 403, 404)
+_SETUP_ERRORS = (401, 403, 404)
 
 
 def one_route_each(config: Config, name: str, targets: Sequence[str]) -> Config:
-    """Beside the file's routes, a copy of this one for each target, with nothing that chooses."""
+    """Beside the file's routes, a copy of this one for each target, with no lever that picks another."""
     config = for_benchmark(config, keep_caches=False)
     routes = {other: replace(route, easy=None) for other, route in config.routes.items()}
     alone = replace(routes[name], aliases=(), race=None, budget=None, pick="in-order")
@@ -38,7 +38,7 @@ def route_of(target: str) -> str:
 
 
 @dataclass(frozen=True)
-class Exam:
+class Evaluator:
     asker: Asker
     judge: str | None
     concurrency: int
@@ -47,10 +47,10 @@ class Exam:
     async def warm_up(self, name: str, model: str) -> None:
         """Open the connection or start the engine, unmeasured, and find a wrong key before the run."""
         record = (await self.asker.ask(model, prompts.greeting())).record
-        if record.status in _OUR_MISTAKES:
+        if record.status in _SETUP_ERRORS:
             raise UserError(f"{name}: {record.status} {record.error}")
 
-    async def sit(self, target: str, cases: Sequence[Case]) -> TargetResult:
+    async def evaluate(self, target: str, cases: Sequence[Case]) -> TargetResult:
         """No more calls at a time than the target has slots, or our own queue would be timed."""
         slots = self.asker.gateway.registry.target(target).settings.max_concurrency or self.concurrency
         asking = [partial(self.asker.ask, route_of(target), case.conversation) for case in cases]
