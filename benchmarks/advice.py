@@ -10,7 +10,7 @@ import json
 import math
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from statistics import median
 
@@ -29,6 +29,7 @@ from headstart.providers.upstream import PATHS
 TOLERANCE = 0.2
 WARM_UP_CALLS = 20
 HIT_MS = 5  # a cache hit takes a millisecond or so, where a share means nothing
+_FIGURES = "{lever}: p95 {metric} {current_ms:.0f} ms, predicted {predicted_ms:.0f}"
 
 
 @dataclass
@@ -61,18 +62,18 @@ class Trial:
     def __str__(self) -> str:
         if self.advice is None:
             return "no advice"
-        figures = "{lever}: p95 {metric} {current_ms:.0f} ms, predicted {predicted_ms:.0f}".format(
-            **self.advice
-        )
+        figures = _FIGURES.format(**self.advice)
         marks = " (estimated)" * self.advice["estimated"] + f", {self.failed} failed" * bool(self.failed)
         return f"{figures}, landed {self.landed_ms:.0f}{marks}"
 
 
-def in_virtual_time(scenario: Scenario, seed: int, count: int) -> Trial:
+def in_virtual_time(scenario: Scenario, seed: int, count: int, short_calls: int = 0) -> Trial:
     """The advice is tried on other calls than those that it was worked out from."""
     config = parse_config(scenario.toml())
     before = play(config, scenario.models, scenario.arrivals(count, seed), seed)
-    advice = make_advice(config, {scenario.route: before}).advice
+    short = replace(scenario, system="Be brief.", turns=lambda random: ["Hello"]).arrivals(short_calls, seed)
+    calls = {scenario.route: before, "short": play(config, scenario.models, short, f"{seed} short")}
+    advice = make_advice(config, calls, only=scenario.route).advice
     trial = Trial(scenario, msgspec.to_builtins(advice[0]) if advice else None)
     if trial.advice:
         config, again = parse_config(scenario.toml(advice=trial.advice)), f"{seed} again"
@@ -114,6 +115,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, nargs=2, default=(1000, 1020), metavar=("FROM", "BELOW"))
     parser.add_argument("--calls", type=int, default=200)
+    parser.add_argument(
+        "--short-calls", type=int, default=0, help="more, with a short prompt; not over sockets"
+    )
     parser.add_argument("--sockets", action="store_true", help="one trial of each, with the first seed")
     parser.add_argument("--only", default="", help="scenarios whose names hold this")
     options = parser.parse_args()
@@ -125,7 +129,10 @@ def main() -> None:
             scenario = make(Random(f"{name} {seeds[0]}"))
             print(f"{name}: {asyncio.run(over_sockets(scenario, seeds[0], options.calls))}", flush=True)
         else:
-            _report(name, {s: in_virtual_time(make(Random(f"{name} {s}")), s, options.calls) for s in seeds})
+            counts = options.calls, options.short_calls
+            _report(
+                name, {seed: in_virtual_time(make(Random(f"{name} {seed}")), seed, *counts) for seed in seeds}
+            )
 
 
 def _report(name: str, trials: dict[int, Trial]) -> None:

@@ -67,6 +67,12 @@ async def test_a_losers_cost_is_booked_to_its_own_target(ledgers):
     assert (winner.calls, winner.races, winner.hedge_wins, winner.loser_cost_usd) == (1, 1, 1, 0)
 
 
+async def test_a_cache_hit_does_not_flatter_the_target_that_first_answered(ledgers):
+    ledger = await ledgers()
+    await write(ledger, [call(), call(attempts=[], cache="hit", target="box/m", ttft_ms=1)])
+    assert {each.target: each.summary.calls for each in ledger.history.rollups()} == {"box/m": 1, "": 1}
+
+
 async def test_workers_start_write_and_fold_together(ledgers):
     async def work():
         ledger = await ledgers()

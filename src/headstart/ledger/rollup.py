@@ -21,7 +21,7 @@ K = TypeVar("K", bound=Hashable)
 class Rollup(Struct, gc=False):
     start: int  # of its minute or hour, in Unix seconds
     route: str
-    target: str  # empty for calls that reached none
+    target: str  # empty for calls that reached none, cache hits among them
     region: str
     summary: Summary
 
@@ -36,10 +36,12 @@ def roll_up(calls: Iterable[CallRecord], routes: Mapping[str, Route]) -> list[Ro
         return tallies[key]
 
     for call in calls:
-        answered = tally(call, call.target or "", call.region or "")
+        # A cache hit names the target that first gave the answer, but says nothing of that target's speed.
+        serving = call.serving
+        answered = tally(call, serving.target, serving.region) if serving else tally(call, "", "")
         answered.add_call(call)
         for attempt in call.attempts:
-            tried = answered if attempt.target == call.target else tally(call, attempt.target, attempt.region)
+            tried = answered if attempt is serving else tally(call, attempt.target, attempt.region)
             tried.add_attempt(attempt, call)
     return [
         Rollup(minute * MINUTE, label(route), label(target), label(region), each.summary())

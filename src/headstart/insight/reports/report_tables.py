@@ -6,7 +6,7 @@ from itertools import chain
 from rich.cells import cell_len
 
 from headstart.insight.objectives import Verdict
-from headstart.insight.reports.figures import Figures
+from headstart.insight.reports.figures import Figures, Layer
 from headstart.insight.reports.report import Report
 from headstart.insight.terminal import Line, print_lines, printable
 from headstart.insight.units import NOTHING, dollars, duration, percent, speed
@@ -22,8 +22,8 @@ def print_report(report: Report, window: str) -> None:
     with_all = [*groups, ("all", report.overall)] if len(groups) > 1 else groups
     latency = _table(
         f"Latency in the last {window}: p50 p95 p99",
-        [by, "calls", "errors", "TTFT", "tokens/s", "total"],
-        ([name, f"{each.calls:,}", f"{each.errors:,}", *_percentiles(each)] for name, each in with_all),
+        [by, "calls", "errors", "cancelled", "TTFT", "tokens/s", "total"],
+        ([name, *_counts(each), *_percentiles(each)] for name, each in with_all),
     )
     cost = _table(
         "Cost",
@@ -50,7 +50,7 @@ def _races(by: str, groups: Sequence[tuple[str, Figures]]) -> Iterator[Line]:
 
 def _caches(by: str, groups: Sequence[tuple[str, Figures]]) -> Iterator[Line]:
     rows = (
-        [name, kind, _share(layer.hits, layer.lookups), duration(layer.saved_ms), dollars(layer.saved_usd)]
+        [name, kind, _share(layer.hits, layer.lookups), *_savings(layer)]
         for name, each in groups
         for kind, layer in each.cache.items()
     )
@@ -86,6 +86,15 @@ def _table(
     yield from (Line(aligned(*row), "red" if row[-1] == _VERDICTS[False] else None) for row in body)
     yield from (Line(note, "dim") for note in notes)
     yield Line()
+
+
+def _counts(each: Figures) -> list[str]:
+    return [f"{count:,}" for count in (each.calls, each.errors, each.cancelled)]
+
+
+def _savings(layer: Layer) -> list[str]:
+    money = dollars(layer.saved_usd) if layer.saved_usd else NOTHING  # zero also where no price is known
+    return [duration(layer.saved_ms), money]
 
 
 def _percentiles(each: Figures) -> Iterator[str]:

@@ -31,7 +31,11 @@ export function routeCard({ name, figures, verdicts }, chosen, choose) {
     { title: chosen ? "Show all routes" : "Show only this route", onclick: () => choose(chosen ? "" : name) },
     name,
   );
-  const totals = `${counted(figures.calls, "call")} · ${percent(figures.errors, figures.calls)} errors · cost ${dollars(figures.cost_usd)}`;
+  const totals = [
+    counted(figures.calls, "call"),
+    `${percent(figures.errors, figures.calls)} errors`,
+    `cost ${dollars(figures.cost_usd)}`,
+  ].join(" · ");
   return h(
     chosen ? "section.card.route.chosen" : "section.card.route",
     h(".spread", h("h3", title), status(figures, verdicts)),

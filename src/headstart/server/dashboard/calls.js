@@ -3,7 +3,7 @@
 import { card, h, note, pill, stats, table, track } from "./dom.js";
 import { welcome } from "./overview.js";
 import { APP, spansOf } from "./phases.js";
-import { count, dollars, duration, moment, speed } from "./units.js";
+import { NOTHING, count, dollars, duration, moment, speed } from "./units.js";
 
 const TONES = { ok: "good", error: "bad", timeout: "bad", cancelled: "warn", lost: "muted" };
 const NOTES = [
@@ -51,16 +51,16 @@ export function callList(calls, filter, chooseFilter) {
   const row = (call) => [
     h("a", { href: callLink(call.id) }, moment(call.time)),
     call.route,
-    call.target ?? "–",
-    [outcome(call), ...tags(call).flatMap((tag) => [" ", pill("muted", tag)])],
-    h("", { style: { width: "180px" } }, track(spansOf(call.phases), scale)),
     duration(call.ttft_ms),
     duration(call.total_ms),
+    h("", { style: { width: "180px" } }, track(spansOf(call.phases), scale)),
+    [outcome(call), ...tags(call).flatMap((tag) => [" ", pill("muted", tag)])],
+    call.target ?? NOTHING,
     `${count(call.input_tokens)} → ${count(call.output_tokens)}`,
     cost(call.cost_usd, call.cost_estimated),
   ];
   const list = table(
-    ["Time", "<Route", "<Target", "<Outcome", "<Phases", "TTFT", "Total", "Tokens", "Cost"],
+    ["Time", "<Route", "TTFT", "Total", "<Phases", "<Outcome", "<Target", "Tokens", "Cost"],
     shown.map(row),
   );
   list.onclick = (event) =>
@@ -117,9 +117,13 @@ function waterfall(call) {
     h(
       "",
       h("b", each.target),
-      note(`${each.role} `, outcome(each), ` ${cost(each.cost_usd, each.estimated)}`),
+      note(
+        `${each.role} `,
+        outcome(each),
+        each.cost_usd !== null && ` ${cost(each.cost_usd, each.estimated)}`,
+      ),
       each.error && note(each.error),
-      each.engine && note(said(each.engine)),
+      each.engine && note(asText(each.engine)),
     ),
     track(attemptSpans(each, arrival + each.started_ms), scale),
     h("span", duration(each.duration_ms)),
@@ -145,23 +149,24 @@ function attemptSpans(attempt, start) {
 }
 
 // Any part of a record, as a line of text.
-function said(value) {
-  if (Array.isArray(value)) return value.map(said).join(", ");
-  if (typeof value === "number") return String(+value.toPrecision(6));
+function asText(value) {
+  if (Array.isArray(value)) return value.map(asText).join(", ");
+  if (typeof value === "number") return String(+value.toFixed(value < 1 ? 6 : 1));
   if (value?.constructor !== Object) return String(value);
   const filled = Object.entries(value).filter(([, each]) => each !== null && each !== "");
-  return filled.map(([key, each]) => `${key.replaceAll("_", " ")}: ${said(each)}`).join(" · ");
+  return filled.map(([key, each]) => `${key.replaceAll("_", " ")}: ${asText(each)}`).join(" · ");
 }
 
 function facts(call) {
+  const [input, cached, output] = [call.input_tokens, call.cached_tokens, call.output_tokens].map(count);
   const all = {
     call: call.id,
     api: `${call.api}, ${call.stream ? "streamed" : "not streamed"}`,
-    tokens: `${count(call.input_tokens)} in, ${count(call.cached_tokens)} of them cached; ${count(call.output_tokens)} out`,
+    tokens: `${input} in, ${cached} of them cached; ${output} out`,
     ...Object.fromEntries(
       ["stop", "cache", "region", "caller", "session", "purpose", ...NOTES].map((key) => [
         key,
-        said(call[key] ?? ""),
+        asText(call[key] ?? ""),
       ]),
     ),
   };

@@ -26,7 +26,7 @@ const resizes = new ResizeObserver((entries) => {
   }
 });
 
-// Each series has a name, a colour, its values and an overall figure, which the legend shows until one points.
+// Each series has a name, a colour, its values and an overall figure, which the legend shows except on hover.
 export function timeChart({ times, series, show, waits = false, bars = false, height = 190 }) {
   const legend = h(".legend");
   const explain = (at) => {
@@ -103,7 +103,8 @@ function axes(times, show, waits) {
 // The bands' edges and round figures beyond them, less any that would crowd one already chosen.
 function waitTicks(plot, _, least, most) {
   const wanted = [1000, 7000, 2000, 4000, 100, 30_000, 10, 1, 300, 120_000, 15_000, 500];
-  const gap = (Math.log(most / least) * 13) / (plot.height - 32);
+  const [labelPixels, marginPixels] = [13, 32];
+  const gap = (Math.log(most / least) * labelPixels) / (plot.height - marginPixels);
   const chosen = [];
   for (const ms of wanted.filter((each) => each >= least && each <= most)) {
     if (chosen.every((other) => Math.abs(Math.log(ms / other)) > gap)) chosen.push(ms);

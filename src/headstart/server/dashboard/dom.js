@@ -1,5 +1,6 @@
 // Building the page. Strings only ever become text nodes, so users' text stays text.
 
+// `h("p.banner.bad", { title }, ...children)`: the tag is a div if left out, and the properties are optional.
 export function h(spec, ...rest) {
   const [tag, ...classes] = spec.split(".");
   const element = document.createElement(tag || "div");

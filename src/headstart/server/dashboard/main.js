@@ -20,15 +20,25 @@ const VIEWS = {
     const utc_offset = -60 * new Date().getTimezoneOffset();
     const data = await get("api/overview", { window: range.value, route: route.value, utc_offset });
     offerRoutes(data.routes.map((each) => each.name));
-    return overview(data, route.value, (name) => refresh((route.value = name)));
+    return overview(data, route.value, chooseRoute);
   },
   async calls() {
     const { calls } = await get("api/calls", { limit: CALLS_FETCHED, route: route.value });
     offerRoutes(calls.map((call) => call.route));
-    return callList(calls, state.filter, (name) => refresh((state.filter = name)));
+    return callList(calls, state.filter, chooseFilter);
   },
   playground,
 };
+
+function chooseRoute(name) {
+  route.value = name;
+  refresh();
+}
+
+function chooseFilter(name) {
+  state.filter = name;
+  refresh();
+}
 
 function offerRoutes(names) {
   const offered = new Set([...route.options].map((option) => option.value));
@@ -36,7 +46,7 @@ function offerRoutes(names) {
 }
 
 async function refresh() {
-  const turn = ++state.turn;
+  const turn = ++state.turn; // so that a slow answer cannot replace a newer one
   const view = element(state.view);
   clearTimeout(state.timer);
   if (state.view === "playground" && view.hasChildNodes()) return;
@@ -46,7 +56,7 @@ async function refresh() {
     replaceKeepingScroll(view, content);
     problem.hidden = true;
   } catch (error) {
-    complain(error);
+    if (turn === state.turn) showProblem(error);
   }
   if (turn === state.turn) refreshLater();
 }
@@ -63,7 +73,7 @@ function replaceKeepingScroll(view, content) {
   view.querySelectorAll(".scroll").forEach((each, at) => (each.scrollLeft = scrolled[at] ?? 0));
 }
 
-function complain(error) {
+function showProblem(error) {
   problem.textContent = `Cannot load this from the gateway: ${error.message}`;
   problem.hidden = false;
 }
@@ -76,7 +86,7 @@ async function openCall(id) {
     );
     dialog.showModal();
   } catch (error) {
-    complain(error);
+    showProblem(error);
   }
 }
 
@@ -104,7 +114,10 @@ function switchTheme() {
 
 if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
 range.value = localStorage.range ?? range.value;
-range.onchange = () => refresh((localStorage.range = range.value));
+range.onchange = () => {
+  localStorage.range = range.value;
+  refresh();
+};
 route.onchange = darkSystem.onchange = refresh;
 element("theme").onclick = switchTheme;
 dialog.onclick = (event) => event.target === dialog && dialog.close();

@@ -6,7 +6,7 @@ import { timeChart } from "./charts.js";
 import { card, h, note, stats, table } from "./dom.js";
 import { phasesCard } from "./phases.js";
 import { targetsCard } from "./targets.js";
-import { count, counted, dollars, duration, percent, roughly, speed } from "./units.js";
+import { NOTHING, count, counted, dollars, duration, percent, roughly, speed } from "./units.js";
 
 const PERCENTILE_COLORS = { p50: "teal", p95: "accent", p99: "pink" };
 const LAYERS = {
@@ -44,10 +44,14 @@ export function overview(data, route, chooseRoute) {
   ];
 }
 
+// The routes that have a budget come first.
 function worthShowing(routes, chosen) {
-  const others = routes.filter((each) => !each.verdicts.length && each.figures.calls);
-  const busiest = others.sort((a, b) => b.figures.calls - a.figures.calls).slice(0, UNBUDGETED_SHOWN);
-  return routes.filter((each) => each.verdicts.length || each.name === chosen || busiest.includes(each));
+  const budgeted = routes.filter((each) => each.verdicts.length);
+  const others = routes
+    .filter((each) => !each.verdicts.length)
+    .sort((a, b) => b.figures.calls - a.figures.calls)
+    .filter((each, rank) => each.name === chosen || (rank < UNBUDGETED_SHOWN && each.figures.calls));
+  return [...budgeted, ...others];
 }
 
 export function welcome(model = "local") {
@@ -87,7 +91,7 @@ function cachesCard({ cache, capped, cut_by_cap }) {
     LAYERS[name],
     percent(layer.hits, layer.lookups),
     duration(layer.saved_ms),
-    dollars(layer.saved_usd),
+    layer.saved_usd ? dollars(layer.saved_usd) : NOTHING, // zero also where no price is known
   ];
   // Every lookup counts for all the response layers, those that no route has switched on too.
   const inUse = ([name, layer]) => layer.hits > 0 || name === "exact" || name === "prefix";
@@ -104,7 +108,7 @@ function cachesCard({ cache, capped, cut_by_cap }) {
 
 function racesCard(all) {
   const failovers = note(
-    `${counted(all.failovers, "call")} failed over to another target; ${count(all.errors)} ended in an error.`,
+    `${counted(all.failovers, "call")} failed over; ${count(all.errors)} ended in an error.`,
   );
   if (!all.races) {
     return card(
@@ -128,7 +132,8 @@ function racesCard(all) {
 }
 
 function spendCard({ timeline, overall }) {
-  const tokens = `${roughly(overall.input_tokens)} tokens in, ${percent(overall.cached_tokens, overall.input_tokens)} of them cached; ${roughly(overall.output_tokens)} out.`;
+  const [input, output] = [overall.input_tokens, overall.output_tokens].map(roughly);
+  const cached = percent(overall.cached_tokens, overall.input_tokens);
   const part = (name, color, key) => ({
     name,
     color,
@@ -147,7 +152,7 @@ function spendCard({ timeline, overall }) {
         bars: true,
         height: 150,
       }),
-    note(tokens),
+    note(`${input} tokens in, ${cached} of them cached; ${output} out.`),
     overall.unpriced_attempts > 0 &&
       note(
         `No price is known for ${counted(overall.unpriced_attempts, "attempt")}: set their models' `,

@@ -26,18 +26,17 @@ const APP_COLORS = ["amber", "teal", "violet", "olive"];
 // Lay phases end to end, the application's own first.
 export function spansOf(phases) {
   const own = Object.keys(phases).filter((name) => name.startsWith(APP));
+  const spans = [];
   let start = 0;
-  return Object.keys(phases)
-    .sort((a, b) => ORDER.indexOf(a) - ORDER.indexOf(b))
-    .map((name) => {
-      const applications = [
-        `App: ${name.slice(APP.length)}`,
-        APP_COLORS[own.indexOf(name) % APP_COLORS.length],
-      ];
-      const [label, color] = own.includes(name) ? applications : (PHASES.get(name) ?? [name, "slate"]);
-      const ms = phases[name];
-      return { name, label, color, ms, start: (start += ms) - ms, title: `${label}: ${duration(ms)}` };
-    });
+  for (const name of Object.keys(phases).sort((a, b) => ORDER.indexOf(a) - ORDER.indexOf(b))) {
+    const [label, color] = own.includes(name)
+      ? [`App: ${name.slice(APP.length)}`, APP_COLORS[own.indexOf(name) % APP_COLORS.length]]
+      : (PHASES.get(name) ?? [name, "slate"]);
+    const ms = phases[name];
+    spans.push({ name, label, color, ms, start, title: `${label}: ${duration(ms)}` });
+    start += ms;
+  }
+  return spans;
 }
 
 const lengthOf = (spans) => spans.reduce((sum, span) => sum + span.ms, 0);

@@ -107,7 +107,7 @@ class Lane {
     if (id)
       fill(
         this.footer,
-        `${target ?? "no target"} · cache ${cache} · `,
+        `${target ?? "no target"} · cache ${cache ?? "off"} · `,
         h("a", { href: callLink(id) }, "waterfall"),
       );
     for await (const chunk of chunks(await checked(response))) this.take(chunk);

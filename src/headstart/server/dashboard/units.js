@@ -1,6 +1,6 @@
 // Figures as people read them.
 
-const NOTHING = "–";
+export const NOTHING = "–";
 const orNothing = (show) => (value) => (value == null ? NOTHING : show(value));
 
 export const count = orNothing((value) => value.toLocaleString("en-US"));

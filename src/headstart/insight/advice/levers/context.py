@@ -75,6 +75,8 @@ def replay(traffic: Traffic) -> Change | None:
     cost = f"the model sees less of {len(dollars) / len(saved):.0%} of prompts: old turns are dropped"
     if compress:
         cost += ", documents are cut to what bears on the question, and code that cannot fit is refused"
+    else:
+        cost += ", and a question that cannot fit by itself is refused"
     return Change(
         lever="context",
         value=f"{{ max_tokens = {budget}, compress = true }}" if compress else f"{{ max_tokens = {budget} }}",
