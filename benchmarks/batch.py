@@ -32,6 +32,10 @@ def job_file(model: str, lines: int, **fields: object) -> str:
     return "\n".join(json.dumps({"custom_id": f"c{n}", "body": body}) for n, body in enumerate(bodies))
 
 
+def has_text(line: bytes) -> bool:
+    return line.startswith(b"data: {") and bool(json.loads(line[6:])["choices"][0]["delta"].get("content"))
+
+
 async def first_tokens(server: Server, model: str, calls: int, pause: float, seed: int) -> list[float]:
     rng, waits = random.Random(seed), []
     async with aiohttp.ClientSession() as http:
@@ -42,9 +46,7 @@ async def first_tokens(server: Server, model: str, calls: int, pause: float, see
             async with http.post(f"{server.base_url}/chat/completions", json=body) as response:
                 response.raise_for_status()
                 async for line in response.content:
-                    if line.startswith(b"data: {") and json.loads(line[6:])["choices"][0]["delta"].get(
-                        "content"
-                    ):
+                    if has_text(line):
                         waits.append((time.perf_counter() - began) * 1000)
                         break
                 await response.read()

@@ -30,6 +30,20 @@ async def main():
 asyncio.run(main())
 """
 
+STUCK = """
+import sys, time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+class OnlyHealthy(BaseHTTPRequestHandler):
+    def do_GET(self):
+        time.sleep(0 if self.path == "/health" else 600)
+        self.send_response(200)
+        self.send_header("content-length", "0")
+        self.end_headers()
+
+ThreadingHTTPServer(("127.0.0.1", int(sys.argv[-1])), OnlyHealthy).serve_forever()
+"""
+
 
 def test_declaring_engines_imports_nothing_heavy():
     code = "import sys, headstart.engine.supervisor, headstart.engine.engines; print(*sys.modules)"
@@ -78,6 +92,14 @@ async def test_a_hung_engine_is_restarted(engines, toy, monkeypatch, caplog):
     await eventually(lambda: gone(first))
     assert await say(await local.endpoint("default"))
     assert "local/default stopped answering /health" in caplog.text
+
+
+async def test_an_engine_that_is_healthy_but_stuck_is_restarted(engines, toy, install, monkeypatch, caplog):
+    monkeypatch.setattr(watchdog, "PROBE_PAUSE_SECONDS", 0.02)
+    monkeypatch.setattr(supervisor, "_STEP_SECONDS", 0.05)
+    install("llama-server", f"exec {sys.executable} -c '{STUCK}' \"$@\"")
+    await engines(model=toy).endpoint("default")
+    await eventually(lambda: "local/default stopped answering /slots" in caplog.text)
 
 
 @pytest.mark.parametrize("key", ["model", "draft_model"])
