@@ -11,7 +11,7 @@ from statistics import mean
 
 from benchmarks.routing_race import RACE
 from benchmarks.routing_world import Simulated, World, in_virtual_time, percentile
-from headstart.routing.lesson import Lesson
+from headstart.routing.observer import Observer
 from headstart.routing.planner import Planner
 from headstart.wire.fingerprint import fingerprint
 
@@ -61,8 +61,8 @@ def main():
     options = parser.parse_args()
     deciding, learning = [], []
     timed(Planner, "plan", deciding)
-    timed(Lesson, "answered", learning)
-    timed(Lesson, "ended", learning)
+    timed(Observer, "answered", learning)
+    timed(Observer, "ended", learning)
     for label, settings in ROUTES.items():
         for size in (200, 16_000):
             in_virtual_time(drive(settings, options.targets, options.calls, size, [deciding, learning]))

@@ -36,10 +36,10 @@ def test_cancelled_attempts_count_as_at_least_this_slow():
 def test_a_forecast_separates_prompt_output_and_load_through_a_heavy_tail():
     random, samples = Random(0), []
     for at in range(1000):
-        prompt, output, ahead = (int(2 ** random.uniform(4, 14)) for _ in range(3))
+        prompt, output, backlog = (int(2 ** random.uniform(4, 14)) for _ in range(3))
         noise = random.lognormvariate(0, 0.2) * (30 if random.random() < 0.03 else 1)
         samples.append(
-            Sample(at, (0.3 + 2e-4 * prompt + 1e-3 * output) * noise, False, prompt, output, ahead)
+            Sample(at, (0.3 + 2e-4 * prompt + 1e-3 * output) * noise, False, prompt, output, backlog)
         )
     forecast = Forecast.fit(samples)
     assert forecast.at(20_000, 100, 5000).median == approx(4.4, rel=0.1)

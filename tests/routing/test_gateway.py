@@ -61,3 +61,16 @@ async def test_a_whole_answer_that_is_cut_upstream_comes_from_the_next_target(si
     assert response.headers["x-headstart-target"] == call["target"] == "sim/b"
     assert [(a["role"], a["outcome"]) for a in call["attempts"]] == [("primary", "error"), ("fallback", "ok")]
     assert call["attempts"][0]["first_token_ms"] < call["ttft_ms"] <= call["total_ms"]
+
+
+@pytest.mark.parametrize("lever", ['timeouts = { first_token = "1m" }', 'cache = { ttl = "1h" }'])
+async def test_a_whole_answer_that_an_easy_target_cuts_comes_from_the_large_ones(simulated, gateway, lever):
+    cut = Model(reply="One two three four.", script=[Fault("end", after=2)])
+    provider = await simulated({"small": cut, "*": Model(reply="From a large one.")})
+    gw = await gateway(route(provider, lever, 'easy = { targets = ["sim/small"] }'))
+    broken, whole = [await (await gw.chat(ask("route", text))).json() for text in ("Hello", "Again")]
+    assert broken["choices"][0]["message"]["content"] == "From a large one."
+    assert whole["choices"][0]["message"]["content"] == "One two three four."
+    _, call = await gw.calls()
+    assert [(a["role"], a["outcome"]) for a in call["attempts"]] == [("primary", "error"), ("fallback", "ok")]
+    assert call["easy"]["escalated"] and call["target"] == "sim/a"

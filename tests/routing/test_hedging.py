@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from benchmarks.routing_world import Simulated, World, extra, ttft, virtual
-from headstart.routing.hedging import Promise
+from headstart.routing.hedging import Objective
 
 AUTO = 'race = { head_start = "auto" }\n'
 
@@ -89,9 +89,22 @@ async def test_the_tail_that_racing_hides_is_still_seen_now_and_then():
 
 
 def test_caution_falls_with_misses_to_spare_and_rises_when_behind():
-    promise, cautions = Promise(0.95, seconds=1), []
+    objective, cautions = Objective(0.95, seconds=1), []
     for seconds, calls in (0.5, 0), (0.5, 300), (2, 20):
         for _ in range(calls):
-            promise.count(seconds)
-        cautions.append(promise.caution)
+            objective.count(seconds)
+        cautions.append(objective.caution)
     assert cautions == [1, 0, 1.5]
+
+
+@virtual
+async def test_a_hedge_that_the_cap_refused_starts_once_later_calls_have_earned_it():
+    waits = iter([60])
+    hangs_once = Simulated(lambda _: next(waits, 0.1))
+    settings = 'pick = "in-order"\nrace = { head_start = "300ms", max_extra = 0.25 }'
+    first, *_ = await World({"a": hangs_once, "b": Simulated()}, settings).arriving([0, 1, 1, 1])
+    assert [(attempt.role, attempt.outcome) for attempt in first.attempts] == [
+        ("primary", "lost"),
+        ("hedge", "ok"),
+    ]
+    assert 3000 <= first.attempts[1].started_ms < 4000

@@ -215,7 +215,7 @@ async def test_whenever_the_client_leaves_everything_is_closed(seed):
     assert asyncio.all_tasks() == {asyncio.current_task()}
     for name, target in targets.items():
         profile = world.fleet.profile(f"sim/{name}")
-        assert target.open == profile.in_flight == profile.ahead == 0
+        assert target.open == profile.in_flight == profile.backlog == 0
         target.ttft, target.error = 0, None
     assert (await world.call()).attempts[0].queue_ms == 0
     assert all(sum(a.outcome == "ok" for a in request.call.record.attempts) <= 1 for request in requests)

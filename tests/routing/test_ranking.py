@@ -124,6 +124,15 @@ async def test_retry_after_is_honoured_even_by_hedges():
 
 
 @virtual
+async def test_a_target_that_asks_for_a_pause_during_a_head_start_takes_no_hedge():
+    backup = Simulated(0.05, error=refusal(429, retry_after=30))
+    world = World({"slow": Simulated(2), "backup": backup}, 'race = { head_start = "300ms" }')
+    first, second = await world.arriving([0, 0.1])
+    assert ([attempt.model for attempt in first.attempts], second.model) == (["slow", "backup"], "slow")
+    assert [attempt.model for attempt in second.attempts] == ["slow"]
+
+
+@virtual
 async def test_a_failing_target_is_taken_out_and_let_back_in():
     best = Simulated(0.1, error=refusal(500))
     world = World({"best": best, "other": Simulated(0.5)})

@@ -69,8 +69,8 @@ class Gate:
             self._grant(turn)
         elif background:
             self._enqueue(turn, self._background)
-        elif yielding := self._youngest_background():
-            yielding.displace(self._refusal("gave this background call's slot to an interactive one"))
+        elif displaced := self._youngest_background():
+            displaced.displace(self._refusal("gave this background call's slot to an interactive one"))
             self._interactive.append(turn)
         else:
             self._enqueue(turn, self._interactive)
@@ -120,12 +120,12 @@ class Admitted:
                 await _wait(turn, request, attempt)
             opening = exits.enter_async_context(self._inner(request, attempt))
             if turn.background:
-                yield _Yielding(await turn.unless_displaced(opening), turn)
+                yield _Displaceable(await turn.unless_displaced(opening), turn)
             else:
                 yield await opening
 
 
-class _Yielding:
+class _Displaceable:
     """An answer that fails as soon as its slot is wanted."""
 
     def __init__(self, answer: Answer, turn: Turn) -> None:

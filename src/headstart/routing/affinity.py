@@ -11,9 +11,12 @@ from headstart.wire.fingerprint import BLOCK_BYTES, BYTES_PER_TOKEN, MAX_BLOCKS
 _BLOCK_TOKENS = BLOCK_BYTES // BYTES_PER_TOKEN
 _GENERATION_ENTRIES = 50_000
 _GENERATION_SECONDS = 900.0
-_COMMON = 3  # visits, which an entry counts in its two lowest bits; each higher bit is a target
-_MOSTLY = 0.75
-_LATEST_BLOCKS = 32
+_MOSTLY = 0.75  # of a prompt: so long a prefix binds it, however common
+_LATEST_BLOCKS = 32  # a conversation's last turn is looked for this far from the end
+
+# An entry is an int, to keep it small: a count of visits in the lowest bits, then a bit for each target.
+_VISIT_BITS = 2
+_COMMON = (1 << _VISIT_BITS) - 1  # visits, at which the count stops
 
 # Only these depths, four to an octave, and a prompt's last block are kept: 25 entries for 128 KB.
 _MILESTONES = [
@@ -43,23 +46,24 @@ class Affinity:
         warmth, found = Warmth([0] * self._targets), 0
         young, old = self._young, self._old
         # Whoever had any of the prefix had its first block, so the search ends when those are found.
-        holders = (young.get(blocks[0]) or old.get(blocks[0], 0)) >> 2
+        holders = (young.get(blocks[0]) or old.get(blocks[0], 0)) >> _VISIT_BITS
         for depth in _depths(len(blocks)):
             if found == holders:
                 break
             entry = young.get(block := blocks[depth - 1]) or old.get(block)
-            if not entry or not (new := entry >> 2 & ~found):
+            if not entry or not (new := entry >> _VISIT_BITS & ~found):
                 continue
             if not found:
                 warmth.binding = entry & _COMMON < _COMMON or depth >= _MOSTLY * len(blocks)
             found |= new
             while new:
-                warmth.tokens[(new & -new).bit_length() - 1] = depth * _BLOCK_TOKENS
-                new &= new - 1
+                target = new.bit_length() - 1
+                warmth.tokens[target] = depth * _BLOCK_TOKENS
+                new ^= 1 << target
         return warmth
 
     def remember(self, blocks: Sequence[int], target: int) -> None:
-        young, old, bit = self._young, self._old, 4 << target
+        young, old, bit = self._young, self._old, 1 << (_VISIT_BITS + target)
         for depth in _MILESTONES:
             block = blocks[min(depth, len(blocks)) - 1]
             entry = young.get(block) or old.get(block, 0)

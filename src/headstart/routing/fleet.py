@@ -26,7 +26,7 @@ class _Report(Struct):
     target: str
     count: int  # of all that it ever took, which tells a reader how many are new
     samples: list[tuple[Measure, Sample]]
-    changes: dict[Measure, float]
+    changes: dict[Measure, float]  # when each measure last changed abruptly
     failure: float
 
 
@@ -36,7 +36,7 @@ class Fleet:
         self._worker = uuid.uuid4().hex
         self._profiles: dict[str, Profile] = {}
         self._counts: dict[str, int] = {}  # a report's key -> its count when last read or written
-        self._digests: dict[str, int] = {}
+        self._digests: dict[str, int] = {}  # a report's key -> its hash, so that it is decoded once
 
     def profile(self, target: str) -> Profile:
         profile = self._profiles.get(target) or Profile(self._services.clock())
@@ -62,9 +62,7 @@ class Fleet:
             if profile.own_count > self._counts.get(key, 0):
                 self._counts[key] = profile.own_count
                 changes = {measure: series.since for measure, series in profile.series.items()}
-                report = _Report(
-                    target, profile.own_count, list(profile.own), changes, profile.health.failure
-                )
+                report = _Report(target, profile.own_count, [*profile.own], changes, profile.health.failure)
                 self._services.store.put(_SPACE, key, msgspec.msgpack.encode(report), _KEPT_SECONDS)
 
     async def _gather(self) -> None:
@@ -87,4 +85,4 @@ class Fleet:
         profile, samples = self.profile(report.target), report.samples[-new:]
         for measure, since in report.changes.items():
             profile.series[measure].merge([sample for of, sample in samples if of == measure], since)
-        profile.health.lean(report.failure, 1 / 2)
+        profile.health.blend(report.failure, 1 / 2)

@@ -1,26 +1,32 @@
 """An answer that no client streams is read to its end first, so that another target can still take over."""
 
 import asyncio
-from collections import deque
 from typing import Self
 
 from headstart.core.events import Batch
 from headstart.core.handler import Answer
+from headstart.core.opening import Resumed
+from headstart.core.request import Call, Request
 
 MAX_HELD_BYTES = 8 << 20  # more is relayed, so that it cannot fill the memory
+
+
+def may_hold_back(request: Request) -> bool:
+    call = request.call
+    return call.raceable and not request.stream and not (call.watched and call.watched.is_set())
 
 
 class Holdback:
     """Also the answer: first what it held, then the rest."""
 
-    def __init__(self, answer: Answer, watched: asyncio.Event) -> None:
-        self._answer, self._watched = answer, watched
-        self._held: deque[Batch] = deque()
+    def __init__(self, answer: Answer, call: Call) -> None:
+        self._answer, self._call = Resumed((), answer), call
+        self._watched = watched = call.watched or asyncio.Event()
         # A task, since a client that joins must get what is held without waiting for the read under way.
-        self._reading = asyncio.create_task(self._read())
+        self._reading = asyncio.create_task(self._answer.hold(lambda _: watched.is_set(), MAX_HELD_BYTES))
 
     async def fill(self) -> None:
-        """Wait until the answer is complete or watched. Raises if it breaks before that."""
+        """Wait until the answer is complete or a client wants it streamed. Raises if it breaks first."""
         watching = asyncio.create_task(self._watched.wait())
         try:
             await asyncio.wait([self._reading, watching], return_when=asyncio.FIRST_COMPLETED)
@@ -28,6 +34,7 @@ class Holdback:
             watching.cancel()
         if self._reading.done():
             self._reading.result()
+        self._record_first_output()
 
     async def close(self) -> None:
         self._reading.cancel()
@@ -37,14 +44,15 @@ class Holdback:
         return self
 
     async def __anext__(self) -> Batch:
-        if not self._held:
+        if not self._answer.held:
             await self._reading
-        return self._held.popleft() if self._held else await anext(self._answer)
+        return await anext(self._answer)
 
-    async def _read(self) -> None:
-        size = 0
-        async for batch in self._answer:
-            self._held.append(batch)
-            size += len(batch.raw)
-            if batch.final or size > MAX_HELD_BYTES or self._watched.is_set():
-                return
+    def _record_first_output(self) -> None:
+        """The call's record is otherwise timed by when batches reach it, and these were held back."""
+        record = self._call.record
+        if attempt := record.serving:
+            if attempt.first_token_ms is not None:
+                record.first_token_ms = max(0.0, attempt.started_ms + attempt.first_token_ms)
+            if attempt.first_visible_ms is not None:
+                record.ttft_ms = max(0.0, attempt.started_ms + attempt.first_visible_ms)

@@ -9,9 +9,10 @@ from headstart.routing.distribution import Distribution
 _TAIL = 0.99  # what racing is for, where no budget says otherwise
 _WORTHWHILE = 0.95  # a hedge must bring that percentile down to this part of what it was,
 _NEAR_BEST = 1.02  # and a cheaper one is taken if it comes this close
-_MUCH_SHORTER = 0.8
-_LIKELY = 0.5
-_STEPS = 40
+_MUCH_SHORTER = 0.8  # a tail that stays above this part of what it was is out of the cap's reach
+_LIKELY = 0.5  # a hedge with a better chance than this of winning is worth starting
+_BUDGET_STEPS = 40  # head starts that are tried within a budget
+_JUST_AFTER = 1.001  # times an observed wait, so that waits of that very length are not hedged
 
 
 class Pair(Struct, frozen=True, gc=False):
@@ -21,11 +22,12 @@ class Pair(Struct, frozen=True, gc=False):
 
     def beyond(self, seconds: float, head_start: float) -> float:
         """The chance that neither has answered by then."""
-        served = self.share / max(self.primary.beyond(head_start), self.share)
-        rescued = served * (1 - self.backup.beyond(seconds - head_start))
+        granted = self.share / max(self.primary.beyond(head_start), self.share)  # of the hedges that fall due
+        rescued = granted * (1 - self.backup.beyond(seconds - head_start))
         return self.primary.beyond(seconds) * (1 - rescued)
 
     def quantile(self, level: float, head_start: float) -> float:
+        """By bisection, to within 1%."""
         low, high = head_start, self.primary.quantile(level)
         while high > low * 1.01 + 1e-4:
             middle = (low + high) / 2
@@ -42,7 +44,7 @@ class Pair(Struct, frozen=True, gc=False):
         """The earliest head start that spends no more than this part of the share."""
         hedged = min(self.share * part, 0.999)
         # Just short of the step, which may be the first wait of a far slower kind.
-        return self.primary.quantile(max(0.0, 1 - hedged - 0.5 / self.primary.count)) * 1.001
+        return self.primary.quantile(max(0.0, 1 - hedged - 0.5 / self.primary.count)) * _JUST_AFTER
 
     def for_the_tail(self) -> float:
         """The cheapest head start that shortens the tail, or an earlier one that is likely to win."""
@@ -53,7 +55,8 @@ class Pair(Struct, frozen=True, gc=False):
         useful = [start for start, tail in zip(starts, tails, strict=True) if tail <= good][:1]
         if min(tails) > _MUCH_SHORTER * alone:
             # More calls may be slow than can be hedged. Then help as many as the cap lets through.
-            starts += [self.primary.quantile(level) * 1.001 for level in (0.85, 0.8, 0.7, 0.6, 0.45, 0.3)]
+            earlier = map(self.primary.quantile, (0.85, 0.8, 0.7, 0.6, 0.45, 0.3))
+            starts += [wait * _JUST_AFTER for wait in earlier]
         net_wins, likely = max((self.primary.beyond(at) * (self.wins(at) - _LIKELY), at) for at in starts)
         if net_wins > 0:
             useful.append(likely)
@@ -72,7 +75,7 @@ class Pair(Struct, frozen=True, gc=False):
         aim = max(allowed / 2, allowed - caution * math.sqrt(level * allowed / self.primary.count))
         if missed <= (aim + allowed) / 2:
             return max(self.last_resort(), seconds - self.backup.median)
-        starts = [seconds * step / _STEPS for step in range(_STEPS - 1, -1, -1)]
+        starts = [seconds * step / _BUDGET_STEPS for step in range(_BUDGET_STEPS - 1, -1, -1)]
         misses = [self.beyond(seconds, start) for start in starts]
         if min(misses) > aim and min(misses) > _WORTHWHILE * missed:
             return self.for_the_tail()  # out of reach

@@ -4,7 +4,7 @@ import math
 
 from headstart.routing.affinity import Warmth
 from headstart.routing.profile import Profile
-from headstart.routing.ranking import MARGIN, MARGIN_SECONDS, Entry, Ranking, well_behind
+from headstart.routing.ranking import MARGIN, Entry, Ranking, well_behind, with_margin
 
 # A warm target is kept until it is surely well behind, and by this many times what reading the prefix
 # again would take as well: that work delays other calls too, and pushes their prefixes out of the cache.
@@ -16,18 +16,18 @@ _MEMORY = 256  # calls
 class Placement:
     def __init__(self, profiles: list[Profile]) -> None:
         self._profiles = profiles
-        self._recent = [0.0] * len(profiles)
+        self._placed = [0.0] * len(profiles)  # recent calls, which break ties in load
 
     def place(self, ranking: Ranking, prompt: int, warmth: Warmth) -> bool:
         """Put the target that should take this prompt first, and say whether that is for its warmth."""
         entries = ranking.entries
-        fit = [entry for entry in entries if not entry.unfit] if entries[-1].unfit else entries
-        if not fit:
+        healthy = [entry for entry in entries if not entry.outage] if entries[-1].outage else entries
+        if not healthy:
             return False
-        warmest = self._warmest(ranking, fit, warmth) if warmth.binding else []
+        warmest = self._warmest(ranking, healthy, warmth.tokens) if warmth.binding else []
         warm, peers = warmest[0] if warmest else None, []
         if warm is None or self._profiles[warm.index].in_flight > _CROWDED_SLACK:
-            peers = self._peers(ranking, fit, prompt)
+            peers = self._peers(ranking, healthy, prompt)
             warm = next((entry for entry in warmest if not self._crowded(entry, peers)), None)
         if warm:
             ranking.reason = f"has about {warmth.tokens[warm.index]} tokens of the prefix warm"
@@ -35,32 +35,39 @@ class Placement:
             ranking.reason = f"least loaded of {len(peers)} that are as fast"
         chosen = warm or min(peers, key=self._load)
         ranking.promote(chosen)
-        self._count(chosen.index)
+        self._placed[chosen.index] += 1
+        if self._placed[chosen.index] > _MEMORY:
+            self._placed = [count / 2 for count in self._placed]
         return warm is not None
 
-    def _warmest(self, ranking: Ranking, fit: list[Entry], warmth: Warmth) -> list[Entry]:
+    def _warmest(self, ranking: Ranking, healthy: list[Entry], tokens: list[int]) -> list[Entry]:
         """Those with the longest part of the prefix, unless they have fallen too far behind."""
-        tokens, ratings, best = warmth.tokens, ranking.table.ratings, fit[0]
-        most = max(tokens if len(fit) == len(tokens) else [tokens[entry.index] for entry in fit])
-        reread = most * ratings[best.index].per_prompt
+        ratings, best, warmest = ranking.table.ratings, healthy[0], []
+        most = max(tokens if len(healthy) == len(tokens) else [tokens[entry.index] for entry in healthy])
+        behind, rereads = well_behind(best.seconds), _REREADS * most * ratings[best.index].per_prompt
+        for entry in healthy:
+            if tokens[entry.index] == most > 0:
+                allowed = behind + rereads * self._profiles[entry.index].hit_rate
+                keeps_up = entry.seconds * ratings[entry.index].optimism <= allowed
+                unknown = entry.seconds == math.inf  # its first answer is on its way
+                if unknown or (keeps_up and entry.overshoot <= best.overshoot * MARGIN):
+                    warmest.append(entry)
+        return warmest
 
-        def keeps_up(entry: Entry) -> bool:
-            allowed = well_behind(best.seconds) + _REREADS * reread * self._profiles[entry.index].hits
-            unknown = entry.seconds == math.inf  # its first answer is on its way
-            hoped = entry.seconds * ratings[entry.index].hope
-            return unknown or (hoped <= allowed and entry.overshoot <= best.overshoot * MARGIN)
-
-        return [entry for entry in fit if tokens[entry.index] == most > 0 and keeps_up(entry)]
-
-    def _peers(self, ranking: Ranking, fit: list[Entry], prompt: int) -> list[Entry]:
+    def _peers(self, ranking: Ranking, healthy: list[Entry], prompt: int) -> list[Entry]:
         """Those that cannot be told from the best, if all start cold."""
-        tolerated, cold = max(1, ranking.table.ratings[fit[0].index].overshoot), []
-        for entry in fit:
-            rating, profile = ranking.table.ratings[entry.index], self._profiles[entry.index]
-            if rating.overshoot <= tolerated or rating.fixed == math.inf:
-                cold.append((rating.at(prompt, profile.ahead) * profile.health.tries, rating.hope, entry))
-        bar = min([seconds for seconds, _, _ in cold]) * MARGIN + MARGIN_SECONDS
-        return [entry for seconds, hope, entry in cold if seconds * hope <= bar or seconds == math.inf]
+        ratings, quickest, cold = ranking.table.ratings, math.inf, []
+        tolerated = max(1, ratings[healthy[0].index].overshoot)
+        for entry in healthy:
+            rating, profile = ratings[entry.index], self._profiles[entry.index]
+            if rating.fixed == math.inf:
+                cold.append((0.0, entry))  # never seen, so it may be as good as any
+            elif rating.overshoot <= tolerated:
+                seconds = rating.at(prompt, profile.backlog) * profile.health.tries
+                quickest = min(quickest, seconds)
+                cold.append((seconds * rating.optimism, entry))
+        bar = with_margin(quickest)
+        return [entry for best_case, entry in cold if best_case <= bar]
 
     def _crowded(self, entry: Entry, peers: list[Entry]) -> bool:
         own = self._profiles[entry.index].in_flight
@@ -68,9 +75,4 @@ class Placement:
         return own > _CROWDED * (own + sum(others)) / (1 + len(others)) + _CROWDED_SLACK
 
     def _load(self, entry: Entry) -> tuple[int, float]:
-        return self._profiles[entry.index].in_flight, self._recent[entry.index]
-
-    def _count(self, index: int) -> None:
-        self._recent[index] += 1
-        if self._recent[index] > _MEMORY:
-            self._recent = [count / 2 for count in self._recent]
+        return self._profiles[entry.index].in_flight, self._placed[entry.index]

@@ -12,39 +12,37 @@ from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.providers.target import Target
 from headstart.routing.affinity import Affinity, Warmth
-from headstart.routing.attempt import Unobserved
 from headstart.routing.exploration import Explorer
 from headstart.routing.fleet import Fleet
 from headstart.routing.goals import Goals
-from headstart.routing.hedging import Entrant, Hedging
+from headstart.routing.hedging import Hedging, Wait
 from headstart.routing.lane import Lane
-from headstart.routing.lesson import Lesson, Sizes, visible_tokens
+from headstart.routing.observer import Observer, Sizes, visible_tokens
 from headstart.routing.placement import Placement
-from headstart.routing.profile import Measure
 from headstart.routing.race import Plan
-from headstart.routing.ranking import RESTING, Ranker, Ranking
+from headstart.routing.ranking import Ranker, Ranking
 from headstart.routing.rating import Kind, Rater
 from headstart.wire.fingerprint import BLOCK_BYTES, BYTES_PER_TOKEN, fingerprint, prompt_bytes
 
+ONLY_TARGET = "the only target"
 
-class _Choice(Struct):
+
+class _Choice(Struct, gc=False):
     """What is found out about one request on the way to its plan. Lanes are known by their indexes."""
 
     request: Request
-    order: list[int]
+    order: Sequence[int]
     prompt: int  # tokens
-    blocks: Sequence[int] = ()
-    warmth: Warmth | None = None
+    warmth: Warmth
+    blocks: Sequence[int] = ()  # the prompt's prefix hashes, where the route follows prefixes
     ranking: Ranking | None = None
-
-    def sent_before(self, index: int) -> int:
-        return self.warmth.tokens[index] if self.warmth else 0
 
 
 class Planner:
     def __init__(self, route: Route, lanes: Sequence[Lane], fleet: Fleet, services: Services) -> None:
         names, goals = [lane.target.name for lane in lanes], Goals.of(route.budget)
-        self._route, self._lanes, self._salt = route, lanes, services.salt
+        self._lanes, self._pick, self._first_token = lanes, route.pick, route.timeouts.first_token
+        self._salt, self._clock = services.salt, services.clock
         self._indexes = {name: index for index, name in enumerate(names)}
         self._profiles = [fleet.profile(name) for name in names]
         self._hedging = Hedging(route.race, goals) if route.race and route.race.max_extra != 0 else None
@@ -52,104 +50,107 @@ class Planner:
         self._ranker = Ranker(names, self._profiles, route.pick, goals, self._rater, services.clock)
         self._explorer = Explorer(self._profiles, goals, services.clock)
         self._placement = Placement(self._profiles)
-        chooses = route.pick != "in-order" and len(lanes) > 1
-        forecasts = chooses or (self._hedging and self._hedging.fixed is None)
-        for profile in self._profiles:
-            profile.consulted |= bool(forecasts)
-        self._affinity = Affinity(len(lanes), services.clock) if forecasts else None
+        self._plain = len(lanes) == 1 and not self._hedging and not self._first_token
+        self._cold = Warmth([0] * len(lanes))
+        self._affinity = None
+        if (route.pick != "in-order" and len(lanes) > 1) or (self._hedging and self._hedging.fixed is None):
+            self._affinity = Affinity(len(lanes), services.clock)
+            for profile in self._profiles:
+                profile.consulted = True
+
+    def needed_for(self, request: Request) -> bool:
+        """False for one target whose forecast no route uses. A benchmark's calls seed it for later runs."""
+        return not self._plain or self._profiles[0].consulted or request.call.record.purpose == "bench"
 
     def plan(self, request: Request, targets: Sequence[Target]) -> Plan:
-        call, patience = request.call, self._route.timeouts.first_token
-        hedging = self._hedging if call.raceable and not request.background else None
-        if hedging or patience:
+        call = request.call
+        hedging = self._hedging if call.raceable and not call.record.background else None
+        if (hedging or self._first_token) and not request.stream:
             request = request.streaming()
-        if not hedging and self._teaches_nobody(request):
-            call.record.routing = RoutingNote("the only target")
-            return Plan(request, self._lanes, Unobserved, patience)
-        choice = self._size_up(request, targets)
+        choice = self._describe(request, targets)
         note = call.record.routing = RoutingNote(self._put_in_order(choice, hedging))
-        plan = Plan(
-            request, [self._lanes[index] for index in choice.order], partial(self._lesson, choice), patience
-        )
+        lanes = [self._lanes[index] for index in choice.order]
+        plan = Plan(request, lanes, partial(self._observe, choice), self._first_token)
         if hedging:
             hedging.count_call(self._profiles)
-            spent_ms = call.elapsed_ms()
-            plan.head_starts = self._head_starts(choice, hedging, spent_ms / 1000)
-            plan.may_hedge = hedging.may_hedge
-            note.hedge_due_ms = spent_ms + plan.head_starts[0] * 1000 if plan.head_starts else None
+            spent = call.clock() - call.arrived
+            plan.head_starts = self._head_starts(choice, hedging, spent)
+            plan.may_hedge = partial(self._may_hedge, hedging)
+            note.hedge_due_ms = (spent + plan.head_starts[0]) * 1000
         return plan
 
     def answered(self, request: Request, winner: AttemptRecord) -> None:
         if winner.outcome == "ok":
-            self._rater.answers.append(visible_tokens(winner))
+            self._rater.answer_lengths.append(visible_tokens(winner))
         if self._hedging and not request.background and winner.first_visible_ms is not None:
             self._hedging.count_answer((winner.started_ms + winner.first_visible_ms) / 1000)
 
-    def _teaches_nobody(self, request: Request) -> bool:
-        """Whether there is one target, which no route needs a forecast of. A benchmark seeds later runs."""
-        alone = len(self._lanes) == 1 and not self._profiles[0].consulted
-        return alone and request.call.record.purpose != "bench"
+    def _describe(self, request: Request, targets: Sequence[Target]) -> _Choice:
+        size, order = len(prompt_bytes(request)), [self._indexes[target.name] for target in targets]
+        if not self._affinity or size < BLOCK_BYTES:
+            return _Choice(request, order, size // BYTES_PER_TOKEN, self._cold)
+        blocks = memoryview(fingerprint(request, self._salt).prefix_hashes).cast("Q")
+        return _Choice(request, order, size // BYTES_PER_TOKEN, self._affinity.look_up(blocks), blocks)
 
     def _put_in_order(self, choice: _Choice, hedging: Hedging | None) -> str:
         """Give the reason for the first. Targets that lack something that the request offers stay last."""
         order, passed_over = choice.order, choice.request.call.record.passed_over
-        if len(order) == 1 or self._route.pick == "in-order":
-            return "first in order" if len(order) > 1 else "the only target"
-        reserves = [i for i in order[1:] if self._lanes[i].target.name in passed_over] if passed_over else []
+        if len(order) == 1:
+            return ONLY_TARGET
+        if self._pick == "in-order":
+            return "first in order"
+        if not passed_over:
+            return self._rank(choice, hedging)
+        reserves = [index for index in order[1:] if self._lanes[index].target.name in passed_over]
         if len(reserves) == len(order) - 1:
             return "the only target that has all that is asked"
         choice.order = order[: len(order) - len(reserves)]
         reason = self._rank(choice, hedging)
-        choice.order += reserves
+        choice.order = [*choice.order, *reserves]
         return reason
 
-    def _size_up(self, request: Request, targets: Sequence[Target]) -> _Choice:
-        size = len(prompt_bytes(request))
-        choice = _Choice(request, [self._indexes[target.name] for target in targets], size // BYTES_PER_TOKEN)
-        if self._affinity and size >= BLOCK_BYTES:
-            choice.blocks = memoryview(fingerprint(request, self._salt).prefix_hashes).cast("Q").tolist()
-            choice.warmth = self._affinity.look_up(choice.blocks)
-        return choice
-
     def _rank(self, choice: _Choice, hedging: Hedging | None) -> str:
-        request, warm = choice.request, False
-        measure: Measure = "first_token" if request.stream or request.needs_stream else "whole"
-        kind = Kind(request.stream, measure, raced=hedging is not None)
-        ranking = choice.ranking = self._ranker.rank(choice.order, kind, choice.prompt, choice.warmth)
-        if choice.warmth and self._route.pick == "fastest":
-            warm = self._placement.place(ranking, choice.prompt, choice.warmth)
-        self._explorer.explore(ranking, choice.prompt, warm=warm, covered=not hedging or hedging.affordable)
+        request, prompt, warm = choice.request, choice.prompt, False
+        streamed = request.stream or request.needs_stream
+        kind = Kind(request.stream, "first_token" if streamed else "whole", hedging is not None)
+        ranking = choice.ranking = self._ranker.rank(choice.order, kind, prompt, choice.warmth.tokens)
+        if choice.blocks and self._pick == "fastest":
+            warm = self._placement.place(ranking, prompt, choice.warmth)
+        self._explorer.explore(ranking, prompt, warm=warm, covered=not hedging or hedging.affordable)
         if hedging and not ranking.exploring:
             ranking.pair_leader()
         choice.order = [entry.index for entry in ranking.entries]
-        return ranking.reason
+        return ranking.reason or self._ranker.explain(ranking)
 
     def _head_starts(self, choice: _Choice, hedging: Hedging, spent: float) -> list[float]:
-        order, ranking = choice.order, choice.ranking
-        backups = max(1, len(order) - 1)
-        if ranking and ranking.entries[-1].unfit == RESTING:
-            backups = sum(entry.unfit != RESTING for entry in ranking.entries[1:])
-        if not backups:
-            return []
+        order = choice.order
         if hedging.fixed is not None:
-            return [hedging.fixed] * backups
-        backup = self._entrant(order[1] if len(order) > 1 else order[0], choice)
-        if ranking and ranking.exploring:
+            return [hedging.fixed] * max(1, len(order) - 1)
+        backup = self._wait(order[1] if len(order) > 1 else order[0], choice)
+        if choice.ranking and choice.ranking.exploring:
             return [hedging.cover(backup)]
-        return [hedging.head_start(self._entrant(order[0], choice), backup, spent)]
+        return [hedging.head_start(self._wait(order[0], choice), backup, spent)]
 
-    def _entrant(self, index: int, choice: _Choice) -> Entrant:
+    def _wait(self, index: int, choice: _Choice) -> Wait | None:
         profile = self._profiles[index]
-        return Entrant(profile, profile.uncached(choice.prompt, choice.sent_before(index)))
+        if forecast := profile.series["first_token"].forecast:
+            uncached = profile.uncached(choice.prompt, choice.warmth.tokens[index])
+            return Wait(profile, forecast, forecast.typical(uncached, 0, profile.backlog))
+        return None
 
-    def _lesson(self, choice: _Choice, attempt: AttemptRecord) -> Lesson:
-        index, answers = self._indexes[attempt.target], self._rater.answers
-        profile, sent_before = self._profiles[index], choice.sent_before(index)
-        sizes = Sizes(choice.prompt, sent_before, answers[-1] if answers else 0)
-        lesson = Lesson(profile, choice.request, attempt, sizes)
+    def _may_hedge(self, hedging: Hedging, lane: Lane) -> bool:
+        """A target in its cooldown is a last resort, and takes no hedge. "in-order" ignores health."""
+        health = self._profiles[self._indexes[lane.target.name]].health
+        return (self._pick == "in-order" or self._clock() >= health.cooldown_until) and hedging.spend()
+
+    def _observe(self, choice: _Choice, attempt: AttemptRecord) -> Observer:
+        index, lengths = self._indexes[attempt.target], self._rater.answer_lengths
+        profile = self._profiles[index]
+        sizes = Sizes(choice.prompt, choice.warmth.tokens[index], lengths[-1] if lengths else 0)
+        observer = Observer(profile, choice.request, attempt, sizes)
         if choice.ranking and not choice.request.background:
             rating = choice.ranking.table.ratings[index]
-            lesson.expect_within(rating.at(choice.prompt, profile.ahead) * rating.overdue)
+            observer.expect_within(rating.at(choice.prompt, profile.backlog) * rating.overdue)
         if self._affinity and choice.blocks:
             self._affinity.remember(choice.blocks, index)
-        return lesson
+        return observer

@@ -23,13 +23,13 @@ class Profile:
         self.health = Health()
         self.consulted = False  # whether any route chooses or hedges by its forecasts
         self.in_flight = 0
-        self.ahead = 0  # tokens in the prompts that it has yet to answer
+        self.backlog = 0  # tokens in the prompts that it has yet to answer
         self.last_tried = now
-        self.hits = 0.5  # the part of a prefix that was sent before which turns out to be cached
+        self.hit_rate = 0.5  # the part of a prefix that was sent before which turns out to be cached
         self.reports_cache = False  # so a count of 0 cached tokens means a miss, and not "unknown"
         self.silent_from = math.inf  # when several attempts will all be overdue, unless one answers in time
         self._due: dict[object, float] = {}
-        # What this worker saw itself, for the others.
+        # The samples that this worker took itself, which it shares with the others.
         self.own: deque[tuple[Measure, Sample]] = deque(maxlen=WINDOW)
         self.own_count = 0
 
@@ -39,7 +39,7 @@ class Profile:
         self.own_count += 1
 
     def uncached(self, prompt: int, sent_before: int) -> int:
-        return prompt - int(sent_before * self.hits)
+        return prompt - int(sent_before * self.hit_rate)
 
     def refresh(self) -> None:
         for series in self.series.values():
@@ -51,14 +51,14 @@ class Profile:
     def expect(self, attempt: object, by: float) -> None:
         """A target that hangs yields no samples, so its silence has to count as it happens."""
         self._due[attempt] = by
-        self._reckon_silence()
+        self._update_silence()
 
     def stop_expecting(self, attempt: object, answered_at: float = math.inf) -> None:
         if (due := self._due.pop(attempt, None)) is not None:
             if answered_at < due:
-                self._due.clear()
-            self._reckon_silence()
+                self._due.clear()  # it is alive, so its other attempts are only slow
+            self._update_silence()
 
-    def _reckon_silence(self) -> None:
+    def _update_silence(self) -> None:
         several = len(self._due) >= _SILENT_ATTEMPTS
         self.silent_from = max(islice(self._due.values(), _SILENT_ATTEMPTS)) if several else math.inf

@@ -3,38 +3,42 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import TracebackType
+
+from msgspec import Struct
 
 from headstart.core.errors import CallError
 from headstart.core.handler import Answer
-from headstart.core.record import AttemptRecord, AttemptRole, CallRecord
+from headstart.core.record import AttemptRole
 from headstart.core.request import Request
 from headstart.routing.attempt import Attempt, Observe
-from headstart.routing.holdback import Holdback
+from headstart.routing.holdback import Holdback, may_hold_back
 from headstart.routing.lane import Lane
 
+# A refused hedge is asked for again after this share of the call's wait so far, and these seconds at least.
+_RETRY_SHARE, _RETRY_SECONDS = 0.25, 0.05
 
-@dataclass(slots=True)
-class Plan:
+
+class Plan(Struct):
     request: Request
     lanes: Sequence[Lane]  # best first; a lane that is alone is hedged with itself
     observe: Observe
     first_token: float | None = None  # seconds allowed to each attempt
     head_starts: Sequence[float] = ()  # seconds that each attempt in turn has before the next joins it
-    may_hedge: Callable[[], bool] = lambda: True  # asked, and paid for, when a hedge falls due
+    may_hedge: Callable[[Lane], bool] = lambda _: True  # asked, and paid for, when a hedge falls due
 
 
 class Race:
     """Entering gives the winner and its answer; leaving closes every attempt.
 
     A racing attempt has a task of its own up to its first token. From there the caller reads it directly,
-    unless `watched` is given: until that is set nobody needs the tokens, so a winner that breaks is replaced.
+    unless no client streams the answer: then it is held back, so that a winner that breaks is replaced.
     """
 
-    def __init__(self, plan: Plan, watched: asyncio.Event | None) -> None:
-        self._plan, self._watched = plan, watched
-        self._call = plan.request.call
+    _answer: Answer  # the winner's
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._call = plan, plan.request.call
         self._waiting = deque(plan.lanes)
         self._head_starts = iter(plan.head_starts)
         self._hedge_at: float | None = None
@@ -46,9 +50,9 @@ class Race:
         run = self._side_by_side if self._plan.head_starts else self._in_turn
         try:
             winner = await run("primary")
-            while not await self._lasts(winner):
+            while may_hold_back(self._plan.request) and await self._breaks(winner):
                 winner = await run("fallback")
-            return winner, self._holdback or winner
+            return winner, self._holdback or self._answer
         except BaseException as error:
             await self._close(error)
             raise
@@ -58,15 +62,15 @@ class Race:
     ) -> None:
         await self._close(error)
 
-    async def _lasts(self, winner: Attempt) -> bool:
-        """Hold its answer back for as long as another lane could take over. False if one has to."""
-        if self._watched is None or self._watched.is_set() or not winner.record.streamed:
-            return True
+    async def _breaks(self, winner: Attempt) -> bool:
+        """Hold its answer back for as long as another lane could take over. True if one has to."""
+        if not winner.record.streamed:
+            return False
         beaten = [other.lane for other in self._running.values() if other.record.outcome == "lost"]
         self._waiting.extendleft(lane for lane in reversed(beaten) if lane is not winner.lane)
         if not self._waiting:
-            return True
-        self._holdback = Holdback(winner, self._watched)
+            return False
+        self._holdback = Holdback(self._answer, self._call)
         try:
             await self._holdback.fill()
         except CallError as error:
@@ -74,9 +78,8 @@ class Race:
                 raise
             await self._close(error)
             self._winner, self._holdback, self._running = None, None, {}
-            return False
-        _book_first_output(winner.record, self._call.record)
-        return True
+            return True
+        return False
 
     async def _in_turn(self, role: AttemptRole) -> Attempt:
         attempt = self._next(role)
@@ -110,9 +113,11 @@ class Race:
             raise error
 
     def _hedge(self) -> None:
-        self._hedge_at = None
-        if self._plan.may_hedge():
+        if self._plan.may_hedge(self._waiting[0] if self._waiting else self._plan.lanes[0]):
             self._start("hedge")
+        else:
+            now = self._call.clock()
+            self._hedge_at = now + max(_RETRY_SECONDS, (now - self._call.arrived) * _RETRY_SHARE)
 
     def _start(self, role: AttemptRole) -> None:
         attempt, head_start = self._next(role), next(self._head_starts, None)
@@ -126,7 +131,7 @@ class Race:
 
     async def _run(self, attempt: Attempt) -> CallError | None:
         try:
-            await attempt.open(self._contested)
+            self._answer = await attempt.open(self._contested)
         except CallError as error:
             return error
         # No await from here on, so there cannot be two winners.
@@ -158,7 +163,7 @@ class Race:
                 await asyncio.wait(unfinished)
         finally:
             for task, attempt in self._running.items():
-                if task.cancelled():  # before its first step, it may be, with no chance to close
+                if task.cancelled():  # perhaps before its first step, so that it never closed its attempt
                     await attempt.close(None)
 
     async def _close_winner(self, error: BaseException | None) -> None:
@@ -168,11 +173,3 @@ class Race:
         finally:
             if self._winner:
                 await self._winner.close(error)
-
-
-def _book_first_output(attempt: AttemptRecord, call: CallRecord) -> None:
-    """The call's record is otherwise timed by when batches reach it, and these were held back."""
-    if attempt.first_token_ms is not None:
-        call.first_token_ms = max(0.0, attempt.started_ms + attempt.first_token_ms)
-    if attempt.first_visible_ms is not None:
-        call.ttft_ms = max(0.0, attempt.started_ms + attempt.first_visible_ms)

@@ -1,4 +1,4 @@
-"""What each of a route's targets promises for one kind of request, measured against the route's goals."""
+"""What to expect of each of a route's targets for one kind of request, measured against the route's goals."""
 
 import math
 from collections import deque
@@ -17,7 +17,8 @@ from headstart.routing.profile import Measure, Profile
 
 _PAIRED = 4  # only this many of the quickest targets are tried in every pairing
 _USUAL_ANSWER = 100  # tokens, until the route has seen one
-_DOUBT = 2.0  # standard errors
+_OPTIMISM = 2.0  # standard errors in a target's favour
+_OVERDUE = 1.5  # times the p95 wait
 
 
 class Kind(Struct, frozen=True, gc=False):
@@ -33,32 +34,32 @@ class Rating(Struct, gc=False):
 
     fixed: float = math.inf
     per_prompt: float = 0.0
-    per_ahead: float = 0.0
-    hope: float = 1.0  # the part of that which it might really be, given how little has been seen
+    per_backlog: float = 0.0
+    optimism: float = 1.0  # the best case as a share of that, given how few samples there are
     overshoot: float = 0.0  # the worst of forecast / limit over the budget's other objectives
     overdue: float = math.inf  # a wait, in multiples of the ranked percentile, that should be rare
     price: float = 0.0  # where the route picks by it; infinite if unknown
     backup: int | None = None  # the partner that it was rated with
 
-    def at(self, uncached: int, ahead: int = 0) -> float:
-        return self.fixed + self.per_prompt * uncached + self.per_ahead * ahead
+    def at(self, uncached: int, backlog: int = 0) -> float:
+        return self.fixed + self.per_prompt * uncached + self.per_backlog * backlog
 
 
 class Rater:
     def __init__(self, goals: Goals, hedging: Hedging | None, prices: Prices | None) -> None:
         self._goals, self._hedging, self._prices = goals, hedging, prices
-        self.answers: deque[int] = deque(maxlen=64)  # the lengths of the route's latest
+        self.answer_lengths: deque[int] = deque(maxlen=64)  # of the route's latest answers
 
-    def answer_length(self, level: float = 0.5) -> int:
+    def _answer_length(self, level: float = 0.5) -> int:
         longest = self._goals.longest_answer or math.inf
-        counted = sorted(length for length in self.answers if length <= longest)
+        counted = sorted(length for length in self.answer_lengths if length <= longest)
         return counted[int(level * (len(counted) - 1))] if counted else int(min(_USUAL_ANSWER, longest))
 
     def rate(
         self, names: Sequence[str], profiles: Sequence[Profile], kind: Kind, prompt: int
     ) -> list[Rating]:
         goal = self._goals.ranked_on(kind.stream)
-        output = self.answer_length(self._goals.total[-1].level if self._goals.total else 0.5)
+        output = self._answer_length(self._goals.total[-1].level if self._goals.total else 0.5)
         paced = bool(self._goals.tokens_per_second or self._goals.total or not kind.stream)
         outlooks = {
             index: _Outlook(profile, forecast, prompt, output, paced)
@@ -73,7 +74,7 @@ class Rater:
         for index, outlook in outlooks.items():
             ratings[index] = self._rating(outlook, goal, prompt)
         if self._prices:
-            usage = Usage(input_tokens=prompt, output_tokens=self.answer_length())
+            usage = Usage(input_tokens=prompt, output_tokens=self._answer_length())
             for name, rating in zip(names, ratings, strict=True):
                 price = self._prices.cost(name, usage)
                 rating.price = math.inf if price is None else price
@@ -89,10 +90,10 @@ class Rater:
         return Rating(
             fixed=seconds - tail * forecast.per_prompt * prompt,
             per_prompt=tail * forecast.per_prompt,
-            per_ahead=tail * forecast.per_ahead,
-            hope=outlook.hope(goal.level),
+            per_backlog=tail * forecast.per_backlog,
+            optimism=outlook.optimism(goal.level),
             overshoot=max(ratios, default=0.0),
-            overdue=1.5 * outlook.wait.quantile(0.95) / seconds,
+            overdue=_OVERDUE * outlook.wait.quantile(0.95) / seconds,
             backup=outlook.backup,
         )
 
@@ -103,19 +104,21 @@ class _Outlook:
     def __init__(self, profile: Profile, forecast: Forecast, prompt: int, output: int, paced: bool) -> None:
         self.forecast, self._output = forecast, output
         self.wait = forecast.at(prompt, output)
-        self.pair: tuple[Pair, float] | None = None  # with its head start
+        self.pair: Pair | None = None  # these three where it is raced
         self.backup: int | None = None
+        self.head_start = 0.0
         streamed = forecast is profile.series["first_token"].forecast
         self.thinking = _known(profile, "thinking") if streamed else None
         self.pace = _known(profile, "pace") if streamed and paced else None
 
     def waited(self, level: float) -> float:
         level = self.wait.credible(level)
-        return self.pair[0].quantile(level, self.pair[1]) if self.pair else self.wait.quantile(level)
+        return self.pair.quantile(level, self.head_start) if self.pair else self.wait.quantile(level)
 
-    def hope(self, level: float) -> float:
+    def optimism(self, level: float) -> float:
+        """The percentile may lie some standard errors lower, and the typical wait be overestimated too."""
         count, level = self.wait.count, self.wait.credible(level)
-        lucky = max(0.0, level - _DOUBT * math.sqrt(level * (1 - level) / count))
+        lucky = max(0.0, level - _OPTIMISM * math.sqrt(level * (1 - level) / count))
         return self.waited(lucky) / self.waited(level) * (1 - 0.5 / math.sqrt(count))
 
     def seconds(self, goal: Goal) -> float:
@@ -143,4 +146,4 @@ def _pair_up(outlooks: dict[int, _Outlook], hedging: Hedging, level: float) -> N
                 head_start = pair.affordable() if hedging.fixed is None else hedging.fixed
                 tail = pair.quantile(outlook.wait.credible(level), head_start)
                 if tail < best:
-                    best, outlook.backup, outlook.pair = tail, other, (pair, head_start)
+                    best, outlook.backup, outlook.pair, outlook.head_start = tail, other, pair, head_start

@@ -9,12 +9,12 @@ from headstart.routing.forecast import Forecast, Sample
 
 WINDOW = 1024
 _MAX_AGE = 3600.0  # seconds behind the newest sample
-_FIRST = 4  # at one length of prompt, each of which may overturn the forecast
+_FIRST = 4  # samples at one length of prompt, each of which may overturn the forecast
 _FEW = 32  # this many are kept whatever their age; with no more, a forecast can still swing
 
 # A sample's surprise is -log of its chance, which is 1 on average while the forecast holds.
 _MATERIAL = 1.5  # a change by less than this factor is left to the window
-_TOLERATED = 1.5
+_TOLERATED = 1.5  # only surprise above this adds to the sum
 _MOST_SURPRISING = math.log(100)
 _CONVINCING = 8.0  # so it takes three samples at least
 
@@ -24,31 +24,28 @@ def size_class(prompt: int) -> int:
     return (prompt >> 8).bit_length() // 2
 
 
-class _Suspicion:
+class _ChangeTest:
     """A CUSUM test: surprises add up, and ordinary samples wear the sum down."""
 
     def __init__(self, slower: bool) -> None:
         self._slower = slower
         self._sum = 0.0
-        self._doubted: Forecast | None = None  # held still, or it would learn to expect the surprises
-        self.since = math.inf
-
-    def __bool__(self) -> bool:
-        return self._doubted is not None
+        self._baseline: Forecast | None = None  # frozen, or it would learn to expect the surprises
+        self.since = math.inf  # when the suspected change began, if there is one
 
     def confirmed_by(self, sample: Sample, forecast: Forecast) -> bool:
-        self._doubted = self._doubted or forecast
-        self._sum += min(self._surprise(sample, self._doubted), _MOST_SURPRISING) - _TOLERATED
+        self._baseline = self._baseline or forecast
+        self._sum += min(self._surprise(sample, self._baseline), _MOST_SURPRISING) - _TOLERATED
         self.since = min(self.since, sample.at)
         if self._sum <= 0:
-            self.drop()
+            self.reset()
         return self._sum >= _CONVINCING
 
-    def drop(self) -> None:
-        self._sum, self._doubted, self.since = 0.0, None, math.inf
+    def reset(self) -> None:
+        self._sum, self._baseline, self.since = 0.0, None, math.inf
 
     def _surprise(self, sample: Sample, forecast: Forecast) -> float:
-        ratio = sample.seconds / forecast.typical(sample.prompt, sample.output, sample.ahead)
+        ratio = sample.seconds / forecast.typical(sample.prompt, sample.output, sample.backlog)
         if self._slower:
             chance = forecast.spread.beyond(ratio / _MATERIAL)
         else:
@@ -71,7 +68,7 @@ class Series:
         self._forecast: Forecast | None = None
         self._unfitted = 0
         self._by_size: Counter[int] = Counter()
-        self._slower, self._faster = _Suspicion(slower=True), _Suspicion(slower=False)
+        self._slower, self._faster = _ChangeTest(slower=True), _ChangeTest(slower=False)
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -85,7 +82,7 @@ class Series:
     @property
     def improving(self) -> bool:
         """Whether the latest samples were much faster than forecast, though too few to be sure."""
-        return bool(self._faster)
+        return self._faster.since < math.inf
 
     def seen_near(self, prompt: int, *, roughly: bool = False) -> int:
         """Samples of this size of prompt; `roughly`, of the next smaller too, unless those are tiny."""
@@ -123,12 +120,12 @@ class Series:
         self.refresh()
 
     def _changed(self, sample: Sample, forecast: Forecast) -> bool:
-        for suspicion in (self._slower, self._faster):
-            if suspicion.confirmed_by(sample, forecast):
+        for test in (self._slower, self._faster):
+            if test.confirmed_by(sample, forecast):
                 # By when they began: a burst's slow answers all come last, and that is no change.
-                self.since = suspicion.since
-                self._slower.drop()
-                self._faster.drop()
+                self.since = test.since
+                self._slower.reset()
+                self._faster.reset()
                 return True
         return False
 

@@ -7,12 +7,13 @@ from headstart.config.schema import Route
 from headstart.core.errors import CallError
 from headstart.core.handler import Answer, Handler
 from headstart.core.notes.easy import EasyNote
-from headstart.core.opening import Resumed, until_first_token
+from headstart.core.opening import Resumed
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.routing.easy.policy import Policy
 from headstart.routing.easy.rules import by_header, by_kind
+from headstart.routing.holdback import Holdback, may_hold_back
 
 
 class EasyOrHard:
@@ -27,7 +28,8 @@ class EasyOrHard:
         async with AsyncExitStack() as exits:
             answer = await self._try_small(request, note, exits) if note.easy else None
             if answer is None:
-                exits.callback(_mark_fallback, attempts := request.call.record.attempts, len(attempts))
+                attempts = request.call.record.attempts
+                exits.callback(_mark_fallback, attempts, len(attempts))
                 answer = await exits.enter_async_context(self._large(request))
             yield answer
 
@@ -39,20 +41,32 @@ class EasyOrHard:
         return call.record.easy
 
     async def _try_small(self, request: Request, note: EasyNote, exits: AsyncExitStack) -> Answer | None:
-        """Hold back all before the first token: until then, the large targets can still take over."""
+        """None if they fail while the large targets can still take over."""
         call, headers = request.call, len(request.call.reply_headers)
         try:
             async with AsyncExitStack() as trial:
                 answer = await trial.enter_async_context(self._small(request))
-                opening = await until_first_token(answer)
+                answer = await _held_back(answer, request, trial)
                 exits.push_async_exit(trial.pop_all())
         except CallError as error:
             if call.deadline is not None and call.clock() >= call.deadline:
                 raise
-            note.escalated = error.message[:500]
+            note.escalated = error.brief
             del call.reply_headers[headers:]
             return None
-        return Resumed(opening, answer)
+        return answer
+
+
+async def _held_back(answer: Answer, request: Request, exits: AsyncExitStack) -> Answer:
+    """Read up to the first token, or to the end where no client streams the answer."""
+    opening = Resumed((), answer)
+    await opening.hold(until=lambda batch: batch.token)
+    if opening.held[-1].final or not may_hold_back(request):
+        return opening
+    holdback = Holdback(opening, request.call)
+    exits.push_async_callback(holdback.close)
+    await holdback.fill()
+    return holdback
 
 
 def _mark_fallback(attempts: list[AttemptRecord], failed: int) -> None:

@@ -1,4 +1,4 @@
-"""Who decides for a route: the trained router in the store if there is one that fits, else plain rules."""
+"""How a route decides: by the trained router in the store if there is one that fits, else by rules."""
 
 import asyncio
 import logging
@@ -85,7 +85,9 @@ class Policy:
         log.warning(
             "routes.%s.easy takes plain rules (%s), so keep_quality is not assured; "
             "train it with: headstart rightsize CASES --route %s",
-            *(self._route, why, self._route),
+            self._route,
+            why,
+            self._route,
         )
 
 

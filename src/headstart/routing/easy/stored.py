@@ -35,7 +35,7 @@ class TrainedRouter(Struct, kw_only=True):
             raise ValueError(f"the targets have changed since it was trained for {trained_for}")
 
     def cut_for(self, keep_quality: float) -> Cut | None:
-        """The last one before the first that falls short: looking past that would be fishing for luck."""
+        """The last one before the first that falls short: a later one could pass by chance alone."""
         chosen = None
         for cut in self.cuts:
             if cut.assured < keep_quality:

@@ -10,7 +10,7 @@ from headstart.routing.easy.features import features_of
 from headstart.routing.easy.rules import Verdict, conversation_size
 from headstart.routing.easy.stored import TrainedRouter
 
-FAMILIAR = 2  # times the longest case: of longer prompts, the cases say nothing
+LENGTH_FACTOR = 2  # times the longest case: of longer prompts, the cases say nothing
 PATIENCE = 0.5  # seconds; under a flood, the embedder's queue would grow without end
 
 
@@ -20,7 +20,7 @@ class Trained:
         self._weights = np.array(router.weights)
 
     async def __call__(self, request: Request) -> Verdict:
-        if conversation_size(request) > FAMILIAR * self._router.longest:
+        if conversation_size(request) > LENGTH_FACTOR * self._router.longest:
             return Verdict(False, "far longer than any case that the router was trained on")
         try:
             async with asyncio.timeout(PATIENCE):

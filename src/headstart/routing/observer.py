@@ -1,4 +1,6 @@
-"""What one attempt teaches about its target."""
+"""Learning about a target from one attempt."""
+
+import math
 
 from msgspec import Struct
 
@@ -10,7 +12,7 @@ from headstart.routing.profile import Measure, Profile
 
 _INSTANT = 1e-6  # samples are compared by ratio, so none may be zero
 _OVERHEAD_TOKENS = 16  # the shortest prompt is some load too
-_HIT_MEMORY = 4
+_HIT_MEMORY = 4  # attempts over which a target's hit rate is averaged
 
 
 class Sizes(Struct, gc=False):
@@ -21,16 +23,16 @@ class Sizes(Struct, gc=False):
     output: int
 
 
-class Lesson:
+class Observer:
     def __init__(self, profile: Profile, request: Request, attempt: AttemptRecord, sizes: Sizes) -> None:
         self._profile, self._attempt, self._call, self._sizes = profile, attempt, request.call, sizes
         self._streams = request.stream or request.needs_stream
         self._at = request.call.record.time + attempt.started_ms / 1000
         self._began = profile.last_tried = request.call.clock()
-        self._uncached, self._ahead = profile.uncached(sizes.prompt, sizes.sent_before), profile.ahead
+        self._uncached, self._backlog = profile.uncached(sizes.prompt, sizes.sent_before), profile.backlog
         self._load = 0 if request.background else self._uncached + _OVERHEAD_TOKENS
-        self._wait: Sample | None = None
-        profile.ahead += self._load
+        self._wait: Sample | None = None  # for the first token
+        profile.backlog += self._load
         profile.in_flight += 1
         profile.health.tried(self._began)
 
@@ -61,7 +63,7 @@ class Lesson:
         profile.refresh()
 
     def _unload(self) -> None:
-        self._profile.ahead -= self._load
+        self._profile.backlog -= self._load
         self._load = 0
 
     def _held_by_gateway(self, error: CallError) -> bool:
@@ -84,8 +86,8 @@ class Lesson:
             return
         forecast, self._uncached = self._profile.series[measure].forecast, prompt
         if forecast and forecast.per_prompt:
-            cold, warm = (forecast.typical(n, output, self._ahead) for n in (prompt, prompt - sent_before))
-            self._found_cached(sent_before if self._waited() ** 2 < cold * warm else 0)
+            cold, warm = (forecast.typical(n, output, self._backlog) for n in (prompt, prompt - sent_before))
+            self._found_cached(sent_before if self._waited() < math.sqrt(cold * warm) else 0)
 
     def _found_cached(self, tokens: int) -> None:
         self._uncached = self._sizes.prompt - tokens
@@ -93,7 +95,7 @@ class Lesson:
             self._wait.prompt = self._uncached
         if self._sizes.sent_before:
             hit = min(1, tokens / self._sizes.sent_before)
-            self._profile.hits += (hit - self._profile.hits) / _HIT_MEMORY
+            self._profile.hit_rate += (hit - self._profile.hit_rate) / _HIT_MEMORY
 
     def _learn_unanswered(self) -> None:
         if self._streams:
@@ -112,7 +114,7 @@ class Lesson:
 
     def _learn_wait(self, measure: Measure, output: int = 0, *, cut_short: bool = False) -> Sample:
         seconds = max(self._waited(), _INSTANT)
-        sample = Sample(self._at, seconds, cut_short, self._uncached, output, self._ahead)
+        sample = Sample(self._at, seconds, cut_short, self._uncached, output, self._backlog)
         self._profile.learn(measure, sample)
         return sample
 
