@@ -1,8 +1,8 @@
 """The request path. A route is its levers, stacked once; a lever that is off is not even imported."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from headstart.config.schema import Config, Route
@@ -37,7 +37,7 @@ class Parts:
     fleet: Fleet
     screen: Screen
 
-    @functools.cached_property
+    @cached_property
     def sources(self) -> "Sources":
         from headstart.retrieval.sources import Sources
 
@@ -45,47 +45,50 @@ class Parts:
 
 
 def build_route(name: str, route: Route, parts: Parts) -> Handler:
-    """cache and join -> similar -> easy or hard -> retrieve -> fit context -> filter, rank, race"""
-    services, watch = parts.services, None
+    """cache and join -> similar -> easy or hard -> the large or the small targets"""
+    config, services, watch = parts.config, parts.services, None
     if route.prefix_cache or route.prewarm:
         from headstart.cache.prefix import PrefixWatch
 
         watch = PrefixWatch(name, route, services)
 
-    def over(targets: Sequence[str]) -> Handler:
-        lanes = [_build_lane(parts.target(target), route, watch, parts) for target in targets]
-        handler: Handler = Router(name, route, lanes, parts.screen, parts.fleet, services)
-        if route.context:
-            from headstart.context.fit import FitContext
-
-            handler = FitContext(handler, name, route.context, services)
-        if route.retrieve:
-            from headstart.retrieval.lever import Retrieval
-
-            handler = Retrieval(handler, route.retrieve, parts.sources, services.clock)
-        return handler
-
-    handler = over(route.targets)
+    handler = _build_tier(name, route, route.targets, watch, parts)
     if route.easy:
         from headstart.routing.easy import EasyOrHard
 
-        handler = EasyOrHard(over(route.easy.targets), handler, name, route, services)
+        small = _build_tier(name, route, route.easy.targets, watch, parts)
+        handler = EasyOrHard(small, handler, name, route, services)
     if route.cache or route.precompute:
         from headstart.cache.layers import cached
 
-        sources = route.retrieve.sources if route.retrieve else ()
-        scope = functools.partial(parts.sources.scope, sources) if sources else _no_scope
-        handler = cached(handler, name, route, scope, parts.config, services)
+        scope = partial(parts.sources.scope, route.retrieve.sources) if route.retrieve else _no_scope
+        handler = cached(handler, name, route, scope, config, services)
     if route.prewarm and watch:
         from headstart.cache.prewarm import keep_warm
 
-        targets = dict.fromkeys([*route.targets, *(route.easy.targets if route.easy else ())])
-        keep_warm(name, route, list(map(parts.target, targets)), parts.config, services, watch)
+        keep_warm(name, route, list(map(parts.target, route.all_targets)), config, services, watch)
+    return handler
+
+
+def _build_tier(
+    name: str, route: Route, targets: Sequence[str], watch: "PrefixWatch | None", parts: Parts
+) -> Handler:
+    """retrieve -> fit context -> filter, rank, race"""
+    lanes = [_build_lane(parts.target(target), route, watch, parts) for target in targets]
+    handler: Handler = Router(name, route, lanes, parts.screen, parts.fleet, parts.services)
+    if route.context:
+        from headstart.context.fit import FitContext
+
+        handler = FitContext(handler, name, route.context, parts.services)
+    if route.retrieve:
+        from headstart.retrieval.lever import Retrieval
+
+        handler = Retrieval(handler, route.retrieve, parts.sources, parts.services.clock)
     return handler
 
 
 def _build_lane(target: Target, route: Route, watch: "PrefixWatch | None", parts: Parts) -> Lane:
-    """admit -> cap the output -> prefix hints -> encode, provider"""
+    """admit -> drop other vendors' reasoning -> cap the output -> prefix hints -> encode, provider"""
     handler: AttemptHandler = Upstream(target, parts.transport, parts.locate, route.timeouts.stall)
     if watch:
         from headstart.cache.prefix import PrefixHints
@@ -95,6 +98,7 @@ def _build_lane(target: Target, route: Route, watch: "PrefixWatch | None", parts
         from headstart.context.cap import OutputCap
 
         handler = OutputCap(handler, target, route)
+    handler = parts.screen.guard(handler, target, map(parts.target, route.all_targets))
     if target.settings.max_concurrency:
         from headstart.routing.admission import Admitted
 

@@ -38,6 +38,11 @@ class Route(Table):
     retrieve: Retrieve | None = None
     easy: Easy | None = None
 
+    @property
+    def all_targets(self) -> tuple[str, ...]:
+        """With the small ones of `easy`."""
+        return tuple(dict.fromkeys(self.targets + (self.easy.targets if self.easy else ())))
+
 
 class Config(Table):
     server: ServerConfig = field(default_factory=ServerConfig)
