@@ -67,6 +67,24 @@ async def test_a_tool_loop_returns_to_the_fallback_that_signed_its_reasoning(sdk
     assert thought["thinking"] == "Look it up." and thought["signature"] and "thinking" in returned
 
 
+async def test_a_fallback_is_not_sent_the_reasoning_that_the_first_target_signed(sdks, gateway, simulated):
+    first = await simulated(reply=Reply("Hi.", "Greet them."), script=[None, Fault(status=503)])
+    second = await simulated()
+    gw = await gateway(
+        first.toml("a", api="messages") + second.toml("b", api="messages") + route("a/m", "b/m")
+    )
+    ask = sdks(gw).anthropic.messages.create
+    options = {"model": "r", "max_tokens": 2000, "thinking": {"type": "adaptive"}}
+
+    said = await ask(messages=[user()], **options)
+    await ask(messages=[user(), {"role": "assistant", "content": said.content}, user()], **options)
+
+    def blocks(provider):
+        return [block["type"] for block in provider.received[-1].body["messages"][1]["content"]]
+
+    assert (blocks(first), blocks(second)) == (["thinking", "text"], ["text"])
+
+
 async def test_a_stored_response_is_continued_at_its_target_after_a_restart(sdks, gateway, simulated):
     first, second = await simulated(script=[Fault(status=503)]), await simulated()
     toml = first.toml("a", api="responses") + second.toml("b", api="responses") + route("a/m", "b/m")
