@@ -21,7 +21,7 @@ import uvloop
 
 from benchmarks.cache_stage import ask, cold_gateway, spread
 from headstart.bench.simulated import Model, SimulatedProvider
-from headstart.cache.layers import cached
+from headstart.cache.layers import Caches
 from headstart.cache.similar import layer
 from headstart.config.load import parse_config
 from headstart.core.events import text_of
@@ -71,7 +71,7 @@ async def layers_alone(answers: dict[str, str], toml: str, seed: int, embedder: 
         yield answer()
 
     config, services = parse_config(toml), make_services(seed=seed, embedder=embedder)
-    caches = cached(provider, "r", config.routes["r"], lambda _: b"", config, services)
+    caches = Caches(provider, "r", config.routes["r"], lambda _: b"", config, services)
 
     async def put(question):
         await caches.similar.settled()
@@ -114,7 +114,7 @@ async def shuffle(answers: dict[str, str], seed: int, max_wrong: float, embedder
 async def main(options: argparse.Namespace) -> None:
     embedder = None if options.live else EmbeddedOnce()
     if embedder:
-        layer.PATIENCE = 60
+        layer.MAX_WAIT = 60
     for name in options.sets:
         answers = labels(options.data / "paraphrase", name)
         runs = [await shuffle(answers, seed, options.max_wrong, embedder) for seed in range(options.shuffles)]

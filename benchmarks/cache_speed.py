@@ -26,7 +26,7 @@ async def exact(options: argparse.Namespace) -> None:
         cold_gateway(provider.toml() + ROUTE) as gateway,
     ):
         caches = gateway.pipeline.routes.handler("r")
-        entry = caches.exact.held((await ask(gateway, "r", "First"))[1].caching.entry)
+        entry = caches.exact.in_memory((await ask(gateway, "r", "First"))[1].caching.entry)
         for number in range(options.entries):
             body = {"model": "r", "messages": [{"role": "user", "content": f"Question {number}"}]}
             key = caches.keys.of(gateway.pipeline.request("chat", body, purpose=""), "")

@@ -131,3 +131,14 @@ async def test_a_stuck_reader_is_cut_off_and_holds_nobody_up(small_limits):
         await upstream.say("end")
     assert quick.record.prefix is note
     assert upstream.landings == [""]  # too long to keep
+
+
+async def test_a_reader_that_is_far_behind_is_spared_if_the_other_leaves_first(small_limits):
+    upstream = Upstream()
+    async with upstream.flight.join(upstream.request.call) as slow:
+        async with upstream.flight.join(make_request().call) as quick:
+            await upstream.say("abcdefghi")
+            await read(quick)
+            await upstream.say()
+        await upstream.say("j")
+        assert await read(slow) == "abcdefghij"

@@ -10,10 +10,13 @@ from hypothesis import strategies as st
 from headstart.bench.simulated import PrefixCache
 from headstart.cache.prefix import PrefixHints, PrefixWatch
 from headstart.cache.prefix.drift import drift
+from headstart.cache.prefix.savings import Savings
 from headstart.core.errors import UserError
+from headstart.core.events import Usage
+from headstart.core.notes.cache import PrefixNote
 from headstart.core.record import AttemptRecord
 from headstart.wire.quirks import Quirks
-from tests.support.calls import make_request, make_services, make_target
+from tests.support.calls import FlatPrices, make_request, make_services, make_target
 from tests.support.gateway import ask
 from tests.support.waiting import eventually
 
@@ -181,6 +184,21 @@ async def test_time_saved_follows_the_targets_rate_of_reading(simulated, gateway
         call["attempts"][0]["first_token_ms"] - call["attempts"][0]["connect_ms"] for call in (cold, warm)
     ]
     assert warm["prefix"]["saved_ms"] == pytest.approx(waits[0] - waits[1], rel=0.02)
+
+
+def test_time_saved_is_not_read_off_noise_once_every_prompt_is_warm():
+    savings, random = Savings(FlatPrices()), Random(0)
+
+    def saved_ms(cached):
+        usage = Usage(input_tokens=10_000 + random.randint(10, 30), cached_tokens=cached)
+        wait = 0.05 * (usage.input_tokens - cached) + random.uniform(200, 400)
+        attempt = make_target().attempt("primary", 0)
+        attempt.streamed, attempt.first_token_ms, attempt.usage = True, wait, usage
+        savings.record(attempt, note := PrefixNote())
+        return note.saved_ms
+
+    saved_ms(cached=0)
+    assert [saved_ms(cached=10_000) for _ in range(4000)][2000:] == pytest.approx([500] * 2000, rel=0.3)
 
 
 async def test_a_bare_target_and_a_route_that_opts_out_are_left_alone(simulated, gateway):

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from headstart.bench.simulated import Model
-from headstart.cache.layers import cached
-from headstart.cache.shelf import Shelf
+from headstart.cache.answers import Answers
+from headstart.cache.layers import Caches
 from headstart.cache.similar import layer
 from headstart.cache.similar.memory import Memory
-from headstart.cache.similar.turns import NewestFirst
+from headstart.cache.similar.semaphore import NewestFirst
 from headstart.config.cache import Similar
 from headstart.config.load import parse_config
 from headstart.core.events import text_of
@@ -52,7 +52,7 @@ class ByTopic:
 class Route:
     def __init__(self, **parts):
         self.services, config = make_services(embedder=ByTopic(), **parts), parse_config(TOML)
-        self.caches = cached(self.provider, "r", config.routes["r"], lambda _: b"", config, self.services)
+        self.caches = Caches(self.provider, "r", config.routes["r"], lambda _: b"", config, self.services)
         self.reply = lambda question: {"content": f"About {question.split()[0]}"}
 
     @asynccontextmanager
@@ -86,9 +86,14 @@ def new_question(topic):
 
 @pytest.fixture
 async def routes(monkeypatch):
-    monkeypatch.setattr(layer, "PATIENCE", 30)
+    monkeypatch.setattr(layer, "MAX_WAIT", 30)
     made = []
-    yield lambda **parts: made.append(Route(**parts)) or made[-1]
+
+    def make(**parts):
+        made.append(Route(**parts))
+        return made[-1]
+
+    yield make
     for route in made:
         await route.services.tasks.close()
 
@@ -156,7 +161,7 @@ async def test_audits_notice_that_the_answers_have_changed(trained):
 
 
 async def test_a_slow_lookup_does_not_hold_a_call_up_and_is_still_learned_from(trained, monkeypatch):
-    monkeypatch.setattr(layer, "PATIENCE", 0.009)
+    monkeypatch.setattr(layer, "MAX_WAIT", 0.009)
     await trained.caches.similar.settled()
     trained.services.embedder.running.clear()
     requests = [make_request(ask("r", new_question("card"))) for _ in range(300)]
@@ -191,7 +196,7 @@ class Late:
 async def late(simulated, gateway, monkeypatch):
     embedder = ByTopic()
     monkeypatch.setattr(LocalEmbedder, "embed", lambda _, texts: embedder.embed(texts))
-    monkeypatch.setattr(layer, "PATIENCE", 30)
+    monkeypatch.setattr(layer, "MAX_WAIT", 30)
     model = Model(reply=lambda call: f"About {call.question.split()[0]}")
     provider = await simulated(model)
     prices = "models.m.prices = { input = 1000, output = 1000 }\n"
@@ -199,7 +204,7 @@ async def late(simulated, gateway, monkeypatch):
     for _ in range(60):
         await gw.chat(ask("r", new_question("card")))
         await gw.core.pipeline.routes.handler("r").similar.settled()
-    monkeypatch.setattr(layer, "PATIENCE", 0.009)
+    monkeypatch.setattr(layer, "MAX_WAIT", 0.009)
     embedder.running.clear()
     model.ttft = 600
     return Late(gw, provider, embedder)
@@ -242,8 +247,16 @@ async def test_what_was_learned_comes_back_from_the_store_unless_it_was_purged(t
     assert not any(await restarted.served(20))
 
 
+async def test_a_purge_removes_stored_questions_even_before_the_embedding_model_is_ready(trained, routes):
+    await trained.services.tasks.close()
+    restarted = routes(store=trained.services.store)
+    restarted.services.embedder.running.clear()
+    await restarted.caches.purges.purge(None)
+    assert await trained.services.store.items("similar/r") == []
+
+
 async def test_the_real_embedder_serves_paraphrases_through_a_gateway(simulated, gateway, monkeypatch):
-    monkeypatch.setattr(layer, "PATIENCE", 30)
+    monkeypatch.setattr(layer, "MAX_WAIT", 30)
     wishes = {"pin": "change my PIN", "close": "close my account", "rate": "see the exchange rate"}
     provider = await simulated(
         reply=lambda call: next(k for k, wish in wishes.items() if wish in call.question)
@@ -263,20 +276,20 @@ async def test_the_real_embedder_serves_paraphrases_through_a_gateway(simulated,
 
 def test_refuted_evidence_is_discarded_along_with_the_questions_behind_it():
     store = MemoryStore()
-    memory = Memory("r", Similar(), 64, Shelf("s", 60, 1000, store), store)
+    memory = Memory("r", Similar(), 64, Answers("s", 60, 1000, store), store)
     for number in range(2000):
         memory.compare(1, number, agreed=True, now=5)
-    assert memory.lessons(1).evidence.allows(200)
+    assert memory.state(1).evidence.allows(200)
     for _ in range(4):
         memory.compare(1, 200, agreed=False, now=7)
-    assert (memory.lessons(1).evidence.cutoff, memory.lessons(1).since) == (None, 7)
+    assert (memory.state(1).evidence.cutoff, memory.state(1).since) == (None, 7)
 
 
 async def test_under_overload_the_newest_lookup_goes_first_and_the_oldest_is_dropped():
-    turns, order = NewestFirst(room=2), []
+    semaphore, order = NewestFirst(slots=1, room=2), []
 
     async def look_up(number):
-        async with turns.turn():
+        async with semaphore:
             order.append(number)
             await asyncio.sleep(0)
 

@@ -1,4 +1,4 @@
-"""The files that a route's settings name."""
+"""The JSON files that a route's settings name."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -6,17 +6,9 @@ from typing import TypeVar
 import msgspec
 
 from headstart.core.errors import UserError
+from headstart.tables import read_text
 
 T = TypeVar("T")
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from error
 
 
 def read_json(path: Path, kind: type[T]) -> T:

@@ -17,30 +17,30 @@ from headstart.core.services import Prices
 
 MAX_HISTORY = 8 << 20  # bytes; a longer answer can no longer be joined, and is not stored
 MAX_LEAD = 1 << 20  # the upstream is read at most so far ahead of the fastest reader
-MAX_LAG = 16 << 20  # a reader so far behind is cut off
+MAX_LAG = 16 << 20  # a reader so far behind is cut off, unless it is the only one
 
 # Called once, when no more can join: with the whole answer if there is one.
-Landing: TypeAlias = Callable[["Flight", Sequence[Batch]], None]
+OnClosed: TypeAlias = Callable[["Flight", Sequence[Batch]], None]
 
 
 class Flight:
     """Its attempts stand in the record of one reader, the payer: the first, or the next when that leaves."""
 
-    def __init__(self, inner: Handler, request: Request, prices: Prices, landed: Landing) -> None:
+    def __init__(self, inner: Handler, request: Request, prices: Prices, on_closed: OnClosed) -> None:
         self._watched = asyncio.Event()
         self.call = dataclasses.replace(request.call, reply_headers=[], watched=self._watched)
         self.began = request.call.arrived
         self.prices = prices
         self.opened = self.complete = False
-        self._landed: Landing | None = landed
+        self._on_closed: OnClosed | None = on_closed
         self._history: list[Batch] = []
         self._history_size = 0
         self._readers: list[Reader] = []
-        self._room = asyncio.Event()
-        self._spoke: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._room = asyncio.Event()  # set when a reader may have caught up
+        self._first_token: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # A later caller may want a stream. The task is the flight's own, so that it outlives a reload.
         shared = dataclasses.replace(request, call=self.call, needs_stream=True)
-        self._task = asyncio.create_task(self._fly(inner, shared))
+        self._task = asyncio.create_task(self._relay(inner, shared))
 
     def join(self, call: Call) -> "Reader":
         if call.record.stream:
@@ -54,8 +54,8 @@ class Flight:
 
     async def beaten_by(self, rival: asyncio.Future[Any]) -> bool:
         """Wait for `rival`, but no longer than until the first token or a failure."""
-        await asyncio.wait([rival, self._spoke, self._task], return_when=asyncio.FIRST_COMPLETED)
-        return not (self._spoke.done() or self._task.done())
+        await asyncio.wait([rival, self._first_token, self._task], return_when=asyncio.FIRST_COMPLETED)
+        return not (self._first_token.done() or self._task.done())
 
     def made_room(self) -> None:
         self._room.set()
@@ -69,12 +69,12 @@ class Flight:
             return
         self._readers.remove(reader)
         if not ended:
-            self._land(())
+            self._close_to_joiners(())
             self._task.cancel()
         if reader.call.record is self.call.record and not self._task.done():
             await asyncio.wait([self._task])  # its attempts are final only once they are closed
 
-    async def _fly(self, inner: Handler, request: Request) -> None:
+    async def _relay(self, inner: Handler, request: Request) -> None:
         try:
             async with inner(request) as answer:
                 self.opened = True
@@ -88,25 +88,25 @@ class Flight:
             if not self.complete:
                 raise BrokenAnswer("the answer ended before it was complete")
         except Exception as error:  # noqa: BLE001 (it is raised again in every reader)
-            self._land(())
+            self._close_to_joiners(())
             for reader in self._readers:
                 reader.fail(error)
         else:
             await asyncio.sleep(0)  # readers get the last batch before time is spent on storing
-            self._land(self._history)
+            self._close_to_joiners(self._history)
 
     def _publish(self, batch: Batch) -> None:
         self.complete = batch.final
-        if not self._spoke.done() and (batch.token or batch.final):
-            self._spoke.set_result(None)
+        if not self._first_token.done() and (batch.token or batch.final):
+            self._first_token.set_result(None)
         self._history_size += len(batch.raw)
         if self._history_size <= MAX_HISTORY:
             self._history.append(batch)
         else:
             self._history = []
-            self._land(())
+            self._close_to_joiners(())
         for reader in tuple(self._readers):
-            if reader.backlog > MAX_LAG:
+            if reader.backlog > MAX_LAG and len(self._readers) > 1:
                 reader.cut_off()
                 self._drop(reader)
             else:
@@ -118,18 +118,18 @@ class Flight:
         if reader.call.record is self.call.record:
             self._hand_over(self._readers[0].call)
 
-    def _hand_over(self, heir: Call) -> None:
-        old, new = self.call.record, heir.record
+    def _hand_over(self, payer: Call) -> None:
+        old, new = self.call.record, payer.record
         new.attempts, old.attempts = old.attempts, []
         new.prefix, old.prefix = old.prefix, None
         for attempt in new.attempts:
-            attempt.started_ms -= (heir.arrived - self.call.arrived) * 1000
-        self.call.record, self.call.arrived = new, heir.arrived
+            attempt.started_ms -= (payer.arrived - self.call.arrived) * 1000
+        self.call.record, self.call.arrived = new, payer.arrived
 
-    def _land(self, batches: Sequence[Batch]) -> None:
-        landed, self._landed = self._landed, None
-        if landed:
-            landed(self, batches)
+    def _close_to_joiners(self, batches: Sequence[Batch]) -> None:
+        on_closed, self._on_closed = self._on_closed, None
+        if on_closed:
+            on_closed(self, batches)
 
 
 class Reader:
@@ -179,7 +179,7 @@ class Reader:
     ) -> None:
         flight, record = self.flight, self.call.record
         if record.cache == "joined" and (note := record.caching) and self._done:
-            self._book_savings(note)
+            self._record_savings(note)
         await flight.leave(self)
 
     def __aiter__(self) -> Self:
@@ -221,7 +221,7 @@ class Reader:
         if attempt := self.flight.call.record.serving:
             self.call.record.target = attempt.target
 
-    def _book_savings(self, note: CacheNote) -> None:
+    def _record_savings(self, note: CacheNote) -> None:
         flight = self.flight
         note.saved_ms = max(self.call.arrived - flight.began, 0.0) * 1000
         if self.call.record is not flight.call.record:

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import re
 from collections.abc import Callable
-from typing import Any
 
 import msgspec
 
@@ -55,7 +54,8 @@ def _settings(name: str, route: Route, config: Config) -> bytes:
     return msgspec.json.encode((name, own, addresses, engines, sources), order="sorted", enc_hook=_plain)
 
 
-def _plain(value: Any) -> object:
+def _plain(value: object) -> object:
+    """The configuration's own types, such as durations, in a form that can be encoded."""
     return float(value) if isinstance(value, int | float) else vars(value)
 
 
@@ -66,7 +66,7 @@ def _essentials(request: Request, body: JsonObject) -> JsonObject:
     return kept
 
 
-def _without_id(item: Any) -> Any:
+def _without_id(item: object) -> object:
     """Clients make up ids for the messages that they spell out. Other items' ids refer to stored state."""
     if isinstance(item, dict) and "id" in item and ("role" in item or item.get("type") == "additional_tools"):
         return {key: value for key, value in item.items() if key != "id"}

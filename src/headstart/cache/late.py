@@ -25,7 +25,7 @@ async def unless_overtaken(
     Until that is known, the provider's opening frames wait in the reader.
     """
     call, flight = request.call, reader.flight
-    booked, began = dict(call.record.phases), call.clock()
+    phases, began = dict(call.record.phases), call.clock()
     try:
         entry = hit() if await flight.beaten_by(lookup) else None
     except BaseException:
@@ -38,7 +38,7 @@ async def unless_overtaken(
 
     await flight.leave(reader)
     record = call.record
-    record.phases, record.prefix = booked, None  # what other levers did meanwhile held nothing up
+    record.phases, record.prefix = phases, None  # what other levers did meanwhile held nothing up
     call.spent("cache", began)
     wasted = 0.0
     for attempt in record.attempts:

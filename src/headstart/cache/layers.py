@@ -5,50 +5,26 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, TypeAlias
 
+from headstart.cache.answers import Answers
 from headstart.cache.directives import Directives, directives
-from headstart.cache.entry import Entry, entry_from
+from headstart.cache.entry import entry_from
 from headstart.cache.join import Flight, Reader
 from headstart.cache.keys import Keys
 from headstart.cache.late import unless_overtaken
 from headstart.cache.purges import Purges
 from headstart.cache.replay import Replays
-from headstart.cache.shelf import Shelf
 from headstart.config.schema import Config, Route
 from headstart.core.events import Batch
 from headstart.core.handler import Answer, Handler
-from headstart.core.notes.cache import CacheNote, Layer
+from headstart.core.notes.cache import CacheNote
 from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.wire.tools import may_have_side_effects
 
 if TYPE_CHECKING:
-    from headstart.cache.precompute import Precomputed
-    from headstart.cache.similar.layer import Probe, SimilarCache
+    from headstart.cache.similar.layer import Lookup
 
 Source: TypeAlias = AbstractAsyncContextManager[Answer]
-
-
-def cached(
-    inner: Handler,
-    name: str,
-    route: Route,
-    scope: Callable[[Request], bytes],
-    config: Config,
-    services: Services,
-) -> "Caches":
-    keys = Keys(name, route, config, scope, services.salt)
-    exact = similar = precomputed = None
-    if route.cache:
-        exact = Shelf(f"cache/{name}", route.cache.ttl, route.cache.max_size, services.store)
-        if route.cache.similar:
-            from headstart.cache.similar.layer import SimilarCache
-
-            similar = SimilarCache(name, route.cache.similar, keys, exact, services)
-    if route.precompute:
-        from headstart.cache.precompute import Precomputed
-
-        precomputed = Precomputed(name, route.precompute, keys, config, services)
-    return Caches(inner, name, keys, exact, precomputed, similar, services)
 
 
 class Caches:
@@ -56,19 +32,30 @@ class Caches:
         self,
         inner: Handler,
         name: str,
-        keys: Keys,
-        exact: Shelf | None,
-        precomputed: "Precomputed | None",
-        similar: "SimilarCache | None",
+        route: Route,
+        scope: Callable[[Request], bytes],
+        config: Config,
         services: Services,
     ) -> None:
-        self._inner, self.keys, self._prices = inner, keys, services.prices
-        self.exact, self._precomputed, self.similar = exact, precomputed, similar
-        self._replays = Replays(services.store)
+        self._inner, self._prices, self._replays = inner, services.prices, Replays(services.store)
+        self.keys = Keys(name, route, config, scope, services.salt)
+        self.exact = self.similar = self._precomputed = None
         # By key and priority: a client must not wait behind a background call's place in a queue.
         self._flights: dict[tuple[str, bool], Flight] = {}
-        shelves = [shelf for shelf in (exact, precomputed.shelf if precomputed else None) if shelf]
-        self.purges = Purges(name, shelves, services)
+        stored = []
+        if cache := route.cache:
+            self.exact = Answers(f"cache/{name}", cache.ttl, cache.max_size, services.store)
+            stored.append(self.exact)
+            if cache.similar:
+                from headstart.cache.similar.layer import SimilarCache
+
+                self.similar = SimilarCache(name, cache.similar, self.keys, self.exact, services)
+        if route.precompute:
+            from headstart.cache.precompute import Precomputed
+
+            self._precomputed = Precomputed(name, route.precompute, self.keys, config, services)
+            stored.append(self._precomputed.answers)
+        self.purges = Purges(name, stored, services)
 
     @asynccontextmanager
     async def __call__(self, request: Request) -> AsyncIterator[Answer]:
@@ -82,75 +69,70 @@ class Caches:
             yield answer
 
     async def _source(self, request: Request) -> Source:
-        if isinstance(previous := request.body.get("previous_response_id"), str):
-            request = await self._replays.continuing(request, previous)
+        request = await self._replays.with_providers_id(request)
         if request.call.record.purpose == "precompute":  # it wants a fresh answer
             return self._inner(request)
         allowed = directives(request.headers.get("cache-control", ""))
         if self.exact and not may_have_side_effects(request):
             return await self._reuse_or_ask(request, self.exact, allowed)
-        return await self._computed_ahead(request, allowed) or self._inner(request)
+        return await self._precomputed_hit(request, allowed) or self._inner(request)
 
-    async def _reuse_or_ask(self, request: Request, shelf: Shelf, allowed: Directives) -> Source:
+    async def _reuse_or_ask(self, request: Request, exact: Answers, allowed: Directives) -> Source:
         began, key = request.call.clock(), self.keys.of(request, request.caller)
-        # Asked again after each wait, in which an identical call may have set off or landed.
-        at_hand = functools.partial(self._at_hand, request, key, shelf, allowed)
-        if allowed.max_age and (source := at_hand() or await self._computed_ahead(request, allowed)):
+        # Asked again after each wait, in which an identical call may have begun or ended.
+        hit_or_join = functools.partial(self._hit_or_join, request, key, exact, allowed)
+        if allowed.reuse and (source := hit_or_join() or await self._precomputed_hit(request, allowed)):
             return source
         request.call.record.caching = CacheNote(entry=key if allowed.store else None)
-        probe = self.similar.probe(request) if self.similar else None  # it runs while the store is read
-        if allowed.max_age:
-            await shelf.reread(key)
-            if source := at_hand() or await self._alike_in_time(request, probe, allowed, began) or at_hand():
-                if probe:
-                    probe.lookup.cancel()
+        lookup = self.similar.look_up(request, allowed) if self.similar else None  # runs beside the read
+        if allowed.reuse:
+            await exact.reread(key)
+            if source := hit_or_join() or await self._similar_hit(request, lookup, began) or hit_or_join():
+                if lookup:
+                    lookup.task.cancel()
                 return source
         if not allowed.store:
+            if lookup:
+                lookup.task.cancel()
             return self._inner(request)
-        reader = self._set_off(request, key, shelf, probe)
-        if allowed.max_age and self.similar and probe and self.similar.may_yet_answer(probe):
-            hit = functools.partial(self._alike, request, probe, allowed)
-            return unless_overtaken(request, reader, probe.lookup, hit, self._replays)
+        reader = self._start_flight(request, key, exact, lookup)
+        if lookup and allowed.reuse and lookup.may_yet_hit:
+            return unless_overtaken(request, reader, lookup.task, lookup.hit, self._replays)
         return reader
 
-    async def _alike_in_time(
-        self, request: Request, probe: "Probe | None", allowed: Directives, began: float
-    ) -> Source | None:
-        if self.similar is None or probe is None:
+    async def _similar_hit(self, request: Request, lookup: "Lookup | None", began: float) -> Source | None:
+        if lookup is None:
             return None
-        await self.similar.wait_briefly(probe, began)
-        entry = self._alike(request, probe, allowed)
-        return self._replay(request, entry, "similar") if entry else None
+        await lookup.wait_briefly(began, request.call.clock())
+        entry = lookup.hit()
+        return nullcontext(self._replays.replay(request, entry, "similar")) if entry else None
 
-    def _alike(self, request: Request, probe: "Probe", allowed: Directives) -> Entry | None:
-        return allowed.accept(self.similar.answer(probe, request)) if self.similar else None
-
-    async def _computed_ahead(self, request: Request, allowed: Directives) -> Source | None:
+    async def _precomputed_hit(self, request: Request, allowed: Directives) -> Source | None:
         entry = allowed.accept(await self._precomputed.find(request)) if self._precomputed else None
-        return self._replay(request, entry, "precomputed") if entry else None
+        return nullcontext(self._replays.replay(request, entry, "precomputed")) if entry else None
 
-    def _at_hand(self, request: Request, key: str, shelf: Shelf, allowed: Directives) -> Source | None:
-        if entry := allowed.accept(shelf.held(key)):
-            return self._replay(request, entry, "exact")
+    def _hit_or_join(self, request: Request, key: str, exact: Answers, allowed: Directives) -> Source | None:
+        if entry := allowed.accept(exact.in_memory(key)):
+            return nullcontext(self._replays.replay(request, entry, "exact"))
         if flight := self._flights.get((key, False)) or self._flights.get((key, request.background)):
             record = request.call.record
             record.cache, record.caching = "joined", CacheNote("join", entry=key)
             return flight.join(request.call)
         return None
 
-    def _set_off(self, request: Request, key: str, shelf: Shelf, probe: "Probe | None") -> Reader:
+    def _start_flight(self, request: Request, key: str, exact: Answers, lookup: "Lookup | None") -> Reader:
         place, asked = (key, request.background), request.call.record.time
 
-        def landed(flight: Flight, batches: Sequence[Batch]) -> None:
+        def store(flight: Flight, batches: Sequence[Batch]) -> None:
             if self._flights.get(place) is flight:
                 del self._flights[place]
             if entry := entry_from(key, asked, flight.call, batches, self._prices):
-                shelf.put(entry)
-                if self.similar and probe:
-                    self.similar.learn(probe, entry)
+                exact.put(entry)
+                if self.similar and lookup:
+                    self.similar.learn(lookup, entry)
 
-        flight = self._flights[place] = Flight(self._inner, request, self._prices, landed)
+        flight = self._flights[place] = Flight(self._inner, request, self._prices, store)
         return flight.join(request.call)
 
-    def _replay(self, request: Request, entry: Entry, layer: Layer) -> Source:
-        return nullcontext(self._replays.replay(request, entry, layer))
+
+cached = Caches

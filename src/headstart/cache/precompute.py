@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
+from headstart.cache.answers import Answers
 from headstart.cache.entry import Entry, entry_from
 from headstart.cache.files import read_json
 from headstart.cache.keys import Keys
-from headstart.cache.shelf import Shelf
 from headstart.config.cache import DEFAULT_SIZE, Precompute
 from headstart.config.schema import Config
 from headstart.core.errors import CallError, UserError
@@ -22,7 +22,6 @@ from headstart.tables import read_prompts
 
 log = logging.getLogger(__name__)
 
-PURPOSE = "precompute"
 PLACEHOLDER = "{question}"
 CHECK_SECONDS = 60.0  # how soon a failed call is tried again, or an edit, a purge or a new index is noticed
 _AT_ONCE = 4
@@ -35,10 +34,9 @@ class Precomputed:
         self._name, self._settings, self._keys, self._services = name, settings, keys, services
         self._file = config.path(settings.questions)
         self._headers = {header.lower(): value for header, value in settings.headers.items()}
-        self._readers = frozenset(settings.keys or ("",))
-        self._unfit: dict[
-            str, float
-        ] = {}  # when an answer came that could not be kept: it is not bought twice
+        self._readers = frozenset(settings.keys or ("",))  # "" is a caller without a key
+        # When each answer came that could not be stored, so that it is not paid for again before it is due.
+        self._unstorable: dict[str, float] = {}
         try:
             self._template = _template(settings, config) | {"model": name, "stream": False}
             self._template.pop("stream_options", None)
@@ -46,9 +44,8 @@ class Precomputed:
         except UserError as error:
             raise UserError(f"routes.{name}.precompute: {error}") from error
         # An answer outlives its refresh, so that there is no gap while the next is computed.
-        self.shelf = Shelf(
-            f"precomputed/{name}", 2 * settings.refresh + CHECK_SECONDS, DEFAULT_SIZE, services.store
-        )
+        ttl = 2 * settings.refresh + CHECK_SECONDS
+        self.answers = Answers(f"precomputed/{name}", ttl, DEFAULT_SIZE, services.store)
         services.tasks.spawn(self._start())
 
     async def find(self, request: Request) -> Entry | None:
@@ -66,7 +63,7 @@ class Precomputed:
         async def work() -> None:
             for question in waiting:
                 await self._answer_if_due(question)
-                await asyncio.sleep(0)
+                await asyncio.sleep(0)  # one that is not due awaits nothing, and there may be thousands
 
         async with asyncio.TaskGroup() as group:
             for _ in range(_AT_ONCE):
@@ -79,17 +76,17 @@ class Precomputed:
         tasks.every(min(self._settings.refresh / 2, CHECK_SECONDS), self._refresh, leader_only=True)
 
     async def _latest(self, key: str) -> Entry | None:
-        entry = self.shelf.held(key)
+        entry = self.answers.in_memory(key)
         if entry is None or self._due(entry.asked):  # another worker may have refreshed it
-            return await self.shelf.reread(key) or entry
+            return await self.answers.reread(key) or entry
         return entry
 
     async def _answer_if_due(self, question: str) -> None:
         calls, body = self._services.calls, _filled(self._template, question)
-        request = calls.request(self._settings.api, body, purpose=PURPOSE, headers=self._headers)
+        request = calls.request(self._settings.api, body, purpose="precompute", headers=self._headers)
         key, asked = self._keys.of(request, None), time.time()
         known = await self._latest(key)
-        if not self._due(max(known.asked if known else 0.0, self._unfit.get(key, 0.0))):
+        if not self._due(max(known.asked if known else 0.0, self._unstorable.get(key, 0.0))):
             return
         try:
             batches = await collect(calls, request)
@@ -97,9 +94,9 @@ class Precomputed:
             log.warning("route %s could not precompute %r: %s", self._name, question[:80], error)
             return
         if entry := entry_from(key, asked, request.call, batches, self._services.prices):
-            self.shelf.put(entry)
+            self.answers.put(entry)
         elif request.call.cacheable:
-            self._unfit[key] = asked
+            self._unstorable[key] = asked
             log.warning("route %s: the answer to %r was cut short or empty", self._name, question[:80])
 
     def _due(self, asked: float) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
-from headstart.cache.files import read_json, read_text
+from headstart.cache.files import read_json
 from headstart.cache.prefix.hints import hinted
 from headstart.cache.prefix.watch import PrefixWatch
 from headstart.config.cache import Prewarm
@@ -15,9 +15,12 @@ from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.core.types import JsonObject
 from headstart.providers.target import Target
+from headstart.tables import read_text
+from headstart.wire.output_limit import limit_field
 
 log = logging.getLogger(__name__)
 
+_TRAFFIC_SPACE = "prewarm-traffic"
 _ANSWER_TOKENS = 16  # the least that the Responses API takes
 
 
@@ -60,8 +63,8 @@ class _Warmer:
         self._calls_seen = self._watch.calls
         if not self._services.tasks.leads():
             if busy:
-                store.put("prewarm-traffic", self._name, b"1", self._settings.every)
-        elif busy or await store.get("prewarm-traffic", self._name):
+                store.put(_TRAFFIC_SPACE, self._name, b"1", self._settings.every)
+        elif busy or await store.get(_TRAFFIC_SPACE, self._name):
             await self.warm_if_leading()
 
     async def _warm(self, target: Target) -> None:
@@ -74,8 +77,7 @@ class _Warmer:
 
     def _request(self, model: str, chat_limit_field: str | None = None) -> Request:
         api = self._settings.api
-        limit = {"chat": chat_limit_field, "responses": "max_output_tokens"}.get(api) or "max_tokens"
-        body = self._body | {"model": model, limit: _ANSWER_TOKENS}
+        body = self._body | {"model": model, limit_field(api, chat_limit_field): _ANSWER_TOKENS}
         return self._services.calls.request(api, body, purpose="prewarm")
 
 

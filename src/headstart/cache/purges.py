@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from headstart.cache.shelf import Shelf, decoded
+from headstart.cache.answers import Answers, decoded
 from headstart.core.services import Services
 
 POLL_SECONDS = 0.5
@@ -20,9 +20,9 @@ class _Notice(Struct, array_like=True, tag=1):  # the tag is the format's versio
 
 
 class Purges:
-    def __init__(self, route: str, shelves: Sequence[Shelf], services: Services) -> None:
+    def __init__(self, route: str, stored: Sequence[Answers], services: Services) -> None:
         self._route = route
-        self._shelves = shelves
+        self._stored = stored
         self._store = services.store
         self._notice = _Notice()
         services.tasks.spawn(self._poll())
@@ -32,18 +32,18 @@ class Purges:
         """Remove one answer or all of the route's, and say how many went."""
         await self._poll()
         everything_before = self._notice.everything_before if entry else time.time()
-        removed = sum([await shelf.delete(entry) for shelf in self._shelves])
-        self._obey(_Notice(time.time(), everything_before))
+        removed = sum([await answers.delete(entry) for answers in self._stored])
+        self._apply(_Notice(time.time(), everything_before))
         self._store.put(_SPACE, self._route, msgspec.msgpack.encode(self._notice))
         return removed
 
     async def _poll(self) -> None:
         notice = decoded(await self._store.get(_SPACE, self._route), _Notice)
         if notice and notice.posted > self._notice.posted:
-            self._obey(notice)
+            self._apply(notice)
 
-    def _obey(self, notice: _Notice) -> None:
+    def _apply(self, notice: _Notice) -> None:
         self._notice = notice
-        for shelf in self._shelves:
-            shelf.purged = notice.everything_before
-            shelf.forget()
+        for answers in self._stored:
+            answers.purged = notice.everything_before
+            answers.forget()

@@ -33,7 +33,10 @@ class Replays:
             self._store.put(_ID_SPACE, f"{request.caller}/{_id_of(fresh)}", theirs.encode(), _ID_TTL)
         return _once(fresh)
 
-    async def continuing(self, request: Request, previous: str) -> Request:
+    async def with_providers_id(self, request: Request) -> Request:
+        """The request itself, unless it continues from a hit."""
+        if not isinstance(previous := request.body.get("previous_response_id"), str):
+            return request
         theirs = await self._store.get(_ID_SPACE, f"{request.caller}/{previous}")
         return request.edited(request.body | {"previous_response_id": theirs.decode()}) if theirs else request
 

@@ -1,6 +1,7 @@
 """Embeddings computed in this process. Nothing is imported or fetched until the first is asked for."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,18 +13,18 @@ if TYPE_CHECKING:
 
     from headstart.embedding.minilm import MiniLM
 
+QUERY_THREADS = min(os.cpu_count() or 1, 4)
 _QUERY_TEXTS = 4  # a call with more is bulk work
 _BULK_STEP = 16  # bulk work can be cancelled, and takes turns, between steps of this many texts
 
 
 class LocalEmbedder:
-    """Queries and bulk work have a thread each, so that a query never waits for an index to be built."""
+    """Queries and bulk work have threads of their own, so that a query never waits for an index's build."""
 
-    def __init__(self, threads: int = 1) -> None:
-        self._threads = threads
+    def __init__(self) -> None:
         self._model: MiniLM | None = None
         self._loading = threading.Lock()
-        self._queries = ThreadPoolExecutor(1, "embed-query")
+        self._queries = ThreadPoolExecutor(QUERY_THREADS, "embed-query")
         self._bulk = ThreadPoolExecutor(1, "embed-bulk")
 
     async def ready(self) -> None:
@@ -51,5 +52,5 @@ class LocalEmbedder:
             if self._model is None:
                 from headstart.embedding.minilm import MiniLM
 
-                self._model = MiniLM(self._threads)
+                self._model = MiniLM()
             return self._model

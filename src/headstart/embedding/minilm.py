@@ -18,13 +18,14 @@ _MAX_CHARACTERS = MAX_TOKENS * 16  # so that a huge text is not tokenized only t
 class MiniLM:
     """Safe to use from several threads at once."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self) -> None:
         self._tokenizer = Tokenizer.from_file(_fetch("tokenizer.json"))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(MAX_TOKENS)
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.intra_op_num_threads = (
+            1  # a second makes one text a quarter quicker, for half as much CPU again
+        )
         self._session = onnxruntime.InferenceSession(
             _fetch("onnx/model_quantized.onnx"), options, providers=["CPUExecutionProvider"]
         )

@@ -1,7 +1,6 @@
 """Anthropic's `cache_control` marks, written in the client's own API for translation to carry over."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from headstart.cache.prefix.cuts import Cut
 from headstart.core.request import Request
@@ -11,6 +10,7 @@ from headstart.wire.outline import JsonPath, messages_key
 
 LIMIT = 4  # the client's own included
 _MARK = {"cache_control": {"type": "ephemeral"}}
+_BLOCK_DEPTH = 4  # of a path such as ("messages", 2, "content", 0)
 _SECTIONS = {"tools": 0, "system": 1, "instructions": 1, "messages": 2, "input": 2}
 
 
@@ -28,7 +28,7 @@ def with_breakpoints(request: Request, wanted: Sequence[Cut]) -> Request:
     return request
 
 
-def _marks(value: Any, path: JsonPath) -> Iterator[JsonPath]:
+def _marks(value: object, path: JsonPath) -> Iterator[JsonPath]:
     if not isinstance(value, list):
         return
     for index, item in enumerate(value):
@@ -50,8 +50,8 @@ def _after(position: tuple[int, ...], mark: tuple[int, ...]) -> bool:
 
 def _marked(request: Request, cut: Cut) -> Request:
     path = cut.path
-    if request.api == "messages" and cut.role == "tool" and len(path) > 4:
-        path = path[:4]  # a tool's result is marked as a whole
+    if request.api == "messages" and cut.role == "tool" and len(path) > _BLOCK_DEPTH:
+        path = path[:_BLOCK_DEPTH]  # a tool's result is marked as a whole
     held = at(request.body, path)
     if isinstance(held, dict):
         return with_values(request, {path: held | _MARK})

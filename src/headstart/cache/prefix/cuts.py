@@ -30,7 +30,7 @@ def cuts(request: Request) -> list[Cut]:
     for turn in prompt.turns:
         digest = hash((digest, turn.role, turn.other, msgspec.json.encode(turn.media)))
         size += len(turn.other) + MEDIA_CHARS * len(turn.media)
-        if part := _last_leading_medium(request, turn):
+        if part := _last_leading_media(request, turn):
             found.append(Cut(digest, size, turn.role, part))
         for passage in turn.passages:
             text, start = passage.text, 0
@@ -53,13 +53,15 @@ def _line_ends(text: str) -> Iterator[int]:
 def _last_tool(request: Request) -> JsonPath | None:
     """One whose loading is deferred is not in the prompt, and cannot be marked."""
     tools = request.body.get("tools")
-    for index, tool in reversed(list(enumerate(tools))) if isinstance(tools, list) else ():
+    if not isinstance(tools, list):
+        return None
+    for index, tool in reversed(list(enumerate(tools))):
         if isinstance(tool, dict) and not tool.get("defer_loading"):
             return ("tools", index)
     return None
 
 
-def _last_leading_medium(request: Request, turn: Turn) -> JsonPath | None:
+def _last_leading_media(request: Request, turn: Turn) -> JsonPath | None:
     """The part before the first text of a message such as [document, question]."""
     if turn.role != "user" or turn.index is None or not turn.media or not turn.passages:
         return None

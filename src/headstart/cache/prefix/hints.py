@@ -32,7 +32,7 @@ class PrefixHints:
         self._watch.calls += not request.background
         prompt = outline(request)
         size = len(prompt.tools)
-        for turn in prompt.turns:
+        for turn in prompt.turns:  # media are of unknown size, and may be enough by themselves
             size += self._least if turn.media else turn.size
         if size < self._least:
             return self._inner(request, attempt)
@@ -52,7 +52,7 @@ class PrefixHints:
             async with self._inner(sent, attempt) as answer:
                 yield answer
         finally:
-            self._savings.book(attempt, note)
+            self._savings.record(attempt, note)
 
 
 def shortest_prefix(target: Target) -> int:

@@ -1,11 +1,14 @@
 """What a provider's cache saved, from the usage that it reported."""
 
+import math
+
 from headstart.core.events import Usage
 from headstart.core.notes.cache import PrefixNote
 from headstart.core.record import AttemptRecord
 from headstart.core.services import Prices
 
 _MEMORY = 200  # attempts
+_MAX_REACH = 20  # standard deviations of the uncached tokens, beyond which the fit's slope is only noise
 
 
 class Savings:
@@ -15,16 +18,18 @@ class Savings:
         self._prices = prices
         self._count = 0
         self._tokens = self._ms = self._variance = self._covariance = 0.0
+        self._ms_per_token = 0.0  # by the latest fit that could be trusted
 
-    def book(self, attempt: AttemptRecord, note: PrefixNote) -> None:
+    def record(self, attempt: AttemptRecord, note: PrefixNote) -> None:
         usage = attempt.usage
         if attempt.estimated or attempt.first_token_ms is None:
             return
         if attempt.streamed:
             waited = attempt.first_token_ms - attempt.queue_ms - attempt.connect_ms
             self._learn(usage.input_tokens - usage.cached_tokens, waited)
-        if self._variance:
-            note.saved_ms = usage.cached_tokens * max(self._covariance / self._variance, 0.0)
+        if 0 < usage.cached_tokens <= _MAX_REACH * math.sqrt(self._variance):
+            self._ms_per_token = max(self._covariance / self._variance, 0.0)
+        note.saved_ms = usage.cached_tokens * self._ms_per_token
         if usage.cached_tokens or usage.cache_write_tokens:
             uncached = Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
             full, paid = self._prices.cost(attempt.target, uncached), self._prices.cost(attempt.target, usage)

@@ -1,6 +1,6 @@
 """Which prefixes a route has seen lately. Each caller has a history of its own."""
 
-from collections import OrderedDict, deque
+from collections import deque
 
 from msgspec import Struct
 
@@ -8,6 +8,7 @@ from headstart.cache.prefix.cuts import Cut, cuts
 from headstart.cache.prefix.drift import drift, head, locate
 from headstart.config.schema import Route
 from headstart.core.notes.cache import PrefixNote
+from headstart.core.recent import Recent
 from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.wire.fingerprint import BYTES_PER_TOKEN
@@ -42,7 +43,7 @@ class PrefixWatch:
     def __init__(self, name: str, route: Route, services: Services) -> None:
         self.services = services
         self.calls = 0  # attempts made for clients, by which pre-warming knows that there is traffic
-        self._sightings: OrderedDict[int, _Sighting] = OrderedDict()
+        self._sightings: Recent[int, _Sighting] = Recent(MAX_SIGHTINGS)
         self._declared: set[int] = set()
         self._recent: deque[_Prompt] = deque(maxlen=RECENT_PROMPTS)
 
@@ -62,8 +63,6 @@ class PrefixWatch:
             if earlier_calls:
                 repeat.seen.append(cut)
                 repeat.cached += earlier_calls > 1
-        while len(self._sightings) > MAX_SIGHTINGS:
-            self._sightings.popitem(last=False)
         return repeat
 
     def explain(self, request: Request, repeated: int, least: int, note: PrefixNote) -> None:
@@ -81,11 +80,11 @@ class PrefixWatch:
             note.break_tokens = (best.shared - repeated) // BYTES_PER_TOKEN
 
     def _sight(self, key: int, call: str, now: float) -> int:
+        """Note a prefix, and say how many earlier calls have had it with no long gap."""
         sighting = self._sightings.get(key)
         if sighting is None or now - sighting.time > PROVIDER_TTL:
-            sighting = self._sightings[key] = _Sighting(call, now)
+            self._sightings.put(key, sighting := _Sighting(call, now))
         elif sighting.call != call:
             sighting.call, sighting.time = call, now
             sighting.earlier_calls += 1
-        self._sightings.move_to_end(key)
         return sighting.earlier_calls

@@ -28,19 +28,19 @@ class Evidence:
         self._window = min(math.ceil(_EXPECTED_WRONG / max_wrong), _MAX_WINDOW)
         self._rows = rows
         self._new: list[tuple[float, bool]] = []
-        self._suspicion = 0.0
+        self._log_odds = 0.0  # from the audits: see `_weigh_audit`
         self.cutoff: float | None = None  # the lowest score that may be served
         self._review()
 
     @property
     def suspicious(self) -> bool:
         """An audit has failed lately, and too few have passed since."""
-        return self._suspicion > 0
+        return self._log_odds > 0
 
     @property
     def refuted(self) -> bool:
         """Audits are failing so often that the traffic is no longer what the evidence came from."""
-        return self._suspicion > 2 * math.log(1 / RISK)
+        return self._log_odds > 2 * math.log(1 / RISK)
 
     def allows(self, score: float) -> bool:
         return self.cutoff is not None and score >= self.cutoff
@@ -62,7 +62,7 @@ class Evidence:
         """Page's cumulative sum, of the log odds that far more are wrong than allowed."""
         allowed, feared = self._max_wrong, math.sqrt(self._max_wrong)
         odds = (1 - feared) / (1 - allowed) if agreed else feared / allowed
-        self._suspicion = max(self._suspicion + math.log(odds), 0.0)
+        self._log_odds = max(self._log_odds + math.log(odds), 0.0)
 
     def _review(self) -> None:
         self._rows, self._new = self.rows(), []

@@ -4,6 +4,7 @@ A ring of fixed size, searched by a scan: one bit a dimension finds a shortlist,
 ranks it. Unlike a graph, it needs no time to build after a restart, and forgets a row for free.
 """
 
+import math
 from typing import TypeAlias
 
 import numpy as np
@@ -15,9 +16,8 @@ Vector: TypeAlias = NDArray[np.float32]
 
 SHORTLIST = 512
 _SIZES = (1, 2, 4, 8, 16)  # of neighbourhoods: no one size suits all traffic, so they count equally
-_WEIGHTS: Vector = np.array([(np.arange(max(_SIZES)) < size) / size for size in _SIZES], np.float32).mean(
-    axis=0
-)
+_MEANS = np.array([(np.arange(max(_SIZES)) < size) / size for size in _SIZES], np.float32)
+_WEIGHTS: Vector = _MEANS.mean(axis=0)  # of each neighbour, nearest first
 
 
 class Question(Struct, array_like=True, gc=False, tag=1):  # the tag is the format's version
@@ -51,7 +51,7 @@ class Index:
         self._scopes = np.zeros(capacity, np.int64)
         self._groups = np.zeros(capacity, np.int64)
         self._asked = np.zeros(capacity, np.float64)
-        self._signs = np.zeros((-(-dimensions // 64), capacity), np.uint64)
+        self._signs = np.zeros((math.ceil(dimensions / 64), capacity), np.uint64)
         self._vectors = np.zeros((capacity, dimensions), np.int8)
         self._dimensions = dimensions
 
@@ -102,11 +102,11 @@ class Index:
         eligible = (self._scopes[:used] == scope) & (self._asked[:used] > since)
         if np.count_nonzero(eligible) <= SHORTLIST:
             return np.flatnonzero(eligible)
-        distances = np.zeros(used, np.int32)
+        distances = np.zeros(used, np.uint16)  # Hamming's
         for theirs, ours in zip(self._signs, self._signs_of(vector), strict=True):
             distances += np.bitwise_count(theirs[:used] ^ ours)
         distances[~eligible] = self._dimensions + 1
-        return np.argpartition(distances, SHORTLIST)[:SHORTLIST]
+        return np.argpartition(distances.astype(np.int32), SHORTLIST)[:SHORTLIST]  # vectorized for 32 bits
 
     def _signs_of(self, vector: NDArray[np.int8] | Vector) -> NDArray[np.uint64]:
         return np.frombuffer(np.packbits(vector > 0).tobytes().ljust(8 * len(self._signs), b"\0"), np.uint64)

@@ -18,6 +18,7 @@ SAME_MEANING = 0.9  # the cosine at which two wordings count as one
 _SHARED_RUN = 4  # so many words in a row in both answers are boilerplate, and show nothing
 _LEAST_TO_EMBED = 8  # words; anything shorter is a name or a label, and must be the same
 _MOST_TO_EMBED = 190  # words; the embedding model reads no further
+_MOST_CHARACTERS = 8192  # far more than that many words, so a longer answer is not split into them
 _FILLER = frozenset(words("a an the is are it it's this that please sure certainly just simply also well"))
 _INSTRUCTIONS = (
     "You compare two answers. Reply YES if the cached answer tells the person who asked the same "
@@ -35,6 +36,8 @@ class Judge:
             return True
         if self._model:
             return await self._ask(question, cached, fresh, parent)
+        if max(len(cached), len(fresh)) > _MOST_CHARACTERS:
+            return False
         if _document(cached) is not None or _document(fresh) is not None:
             return False
         return await self._same_meaning(words(cached), words(fresh))

@@ -4,35 +4,41 @@ import asyncio
 import hashlib
 import logging
 import time
-from typing import cast
+from collections.abc import Coroutine
+from typing import TypeVar, cast
 
 from msgspec import Struct
 
+from headstart.cache.answers import Answers
+from headstart.cache.directives import Directives
 from headstart.cache.entry import Entry
 from headstart.cache.keys import Keys
-from headstart.cache.shelf import Shelf
 from headstart.cache.similar.evidence import Evidence
 from headstart.cache.similar.index import Match, Question, Vector, packed
 from headstart.cache.similar.judge import Judge, gist
-from headstart.cache.similar.memory import Memory
-from headstart.cache.similar.turns import NewestFirst
+from headstart.cache.similar.memory import Memory, questions_space
+from headstart.cache.similar.semaphore import NewestFirst
 from headstart.cache.similar.wording import conflict
 from headstart.config.cache import Similar
 from headstart.core.errors import CallError
 from headstart.core.events import ToolCall, text_of
 from headstart.core.recent import Recent
+from headstart.core.record import CallRecord
 from headstart.core.request import Request
 from headstart.core.services import Services
+from headstart.embedding.local import QUERY_THREADS
 from headstart.wire.edit import with_values
 from headstart.wire.outline import Passage, outline
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 0.009  # seconds from a call's arrival here; with the timer's rounding, a miss loses under 10 ms
+T = TypeVar("T")
+
+MAX_WAIT = 0.008  # seconds from a call's arrival here; with a timer's lateness, a miss loses under 10 ms
 MAX_QUESTION = 1000  # characters; the embedding model would not read all of a longer one
 RELATED = 0.5  # a question further than this from every other is new, whatever its margin
 MAX_PENDING = 4096  # lookups and comparisons; past that, calls go by unseen
-_MAX_WAITING = 1024  # lookups, which are learned from once a burst is over; older ones are dropped
+_MAX_QUEUED = 1024  # lookups, which are learned from once a burst is over; older ones are dropped
 _SEARCHED_IN_PLACE = 8192  # questions: about half a millisecond, which is less than a thread would add
 _KNOWN_SCOPES = 4096
 _SAVE_SECONDS = 10
@@ -47,63 +53,83 @@ class Found(Struct):
     entry: Entry | None  # the nearest question's answer, where it does
 
 
-class Probe(Struct):
+class Lookup(Struct):
+    """One call's search for a similar question. It runs on while the provider answers."""
+
+    cache: "SimilarCache"
+    record: CallRecord
+    allowed: Directives
     scope: int
     question: str
-    call: str
-    lookup: asyncio.Task[Found]
+    task: asyncio.Task[Found]
 
-
-class SimilarCache:
-    _memory: Memory
-
-    def __init__(self, name: str, settings: Similar, keys: Keys, shelf: Shelf, services: Services) -> None:
-        self._settings, self._keys, self._shelf, self._services = settings, keys, shelf, services
-        self._judge = Judge(services.embedder, services.calls, settings.judge)
-        self._scopes: Recent[int, bool] = Recent(_KNOWN_SCOPES)
-        self._pending: set[asyncio.Task[object]] = set()
-        self._turns = NewestFirst(_MAX_WAITING)
-        self._ready = asyncio.Event()
-        services.tasks.spawn(self._start(name))
-
-    def probe(self, request: Request) -> Probe | None:
-        """Begin the lookup, for a request that can take part. It runs on while the provider answers."""
-        passage = _question(request)
-        if passage is None or request.call.record.purpose or len(self._pending) >= MAX_PENDING:
-            return None
-        rest = with_values(request, {passage.path: ""}).body
-        scope = int(self._keys.of_body(request, rest, request.caller)[:15], 16)
-        if not self._seen_before(scope):
-            return None
-        lookup = cast("asyncio.Task[Found]", self._services.tasks.spawn(self._look_up(scope, passage.text)))
-        self._track(lookup)
-        return Probe(scope, passage.text, request.call.record.id, lookup)
-
-    async def wait_briefly(self, probe: Probe, began: float) -> None:
+    async def wait_briefly(self, began: float, now: float) -> None:
         # While nothing could be served, the only reason to wait is to let learning catch up.
-        if self._trusted(probe.scope) or (self._ready.is_set() and self._turns.behind):
-            await asyncio.wait([probe.lookup], timeout=began + PATIENCE - self._services.clock())
+        if self.cache.evidence(self.scope) or self.cache.behind:
+            await asyncio.wait([self.task], timeout=began + MAX_WAIT - now)
 
-    def may_yet_answer(self, probe: Probe) -> bool:
-        return not probe.lookup.done() and self._trusted(probe.scope) is not None
+    @property
+    def may_yet_hit(self) -> bool:
+        return not self.task.done() and self.cache.evidence(self.scope) is not None
 
-    def answer(self, probe: Probe, request: Request) -> Entry | None:
-        """What the lookup has found by now, unless that is held back for an audit."""
-        lookup, evidence = probe.lookup, self._trusted(probe.scope)
-        if evidence is None or not lookup.done() or lookup.cancelled() or lookup.exception():
+    def hit(self) -> Entry | None:
+        """What has been found by now, unless that is held back for an audit."""
+        task, evidence = self.task, self.cache.evidence(self.scope)
+        if evidence is None or not task.done() or task.cancelled() or task.exception():
             return None
-        found = lookup.result()
-        if not (found.entry and found.match and evidence.allows(found.match.score)):
+        found = task.result()
+        if not (found.match and evidence.allows(found.match.score) and self.allowed.accept(found.entry)):
             return None
-        if evidence.suspicious or self._services.random.random() < self._settings.audit:
-            if note := request.call.record.caching:
+        if evidence.suspicious or self.cache.picks_for_audit():
+            if note := self.record.caching:
                 note.audited = True
             return None
         return found.entry
 
-    def learn(self, probe: Probe, fresh: Entry) -> None:
+
+class SimilarCache:
+    _memory: Memory  # once the embedding model is ready
+
+    def __init__(
+        self, name: str, settings: Similar, keys: Keys, answers: Answers, services: Services
+    ) -> None:
+        self._settings, self._keys, self._answers, self._services = settings, keys, answers, services
+        self._judge = Judge(services.embedder, services.calls, settings.judge)
+        self._scopes: Recent[int, bool] = Recent(_KNOWN_SCOPES)
+        self._pending: set[asyncio.Task[object]] = set()
+        self._embedding = NewestFirst(QUERY_THREADS, _MAX_QUEUED)
+        self._ready = asyncio.Event()
+        answers.indexes.append(questions_space(name))
+        services.tasks.spawn(self._start(name))
+
+    def look_up(self, request: Request, allowed: Directives) -> Lookup | None:
+        """Begin the lookup, for a request that can take part."""
+        passage, record = _question(request), request.call.record
+        if passage is None or record.purpose or len(self._pending) >= MAX_PENDING:
+            return None
+        rest = with_values(request, {passage.path: ""}).body
+        scope = _as_int64(self._keys.of_body(request, rest, request.caller))
+        if not self._seen_before(scope):
+            return None
+        return Lookup(
+            self, record, allowed, scope, passage.text, self._spawn(self._find(scope, passage.text))
+        )
+
+    def learn(self, lookup: Lookup, fresh: Entry) -> None:
         """However late the lookup is."""
-        self._track(self._services.tasks.spawn(self._learn(probe, fresh.key, fresh.asked, _text(fresh))))
+        self._spawn(self._learn(lookup, fresh.key, fresh.asked, _text(fresh)))
+
+    def evidence(self, scope: int) -> Evidence | None:
+        """The scope's evidence, once there is enough to serve anything."""
+        state = self._memory.state(scope) if self._ready.is_set() else None
+        return state.evidence if state and state.evidence.cutoff is not None else None
+
+    @property
+    def behind(self) -> bool:
+        return self._ready.is_set() and self._embedding.has_waiters
+
+    def picks_for_audit(self) -> bool:
+        return self._services.random.random() < self._settings.audit
 
     async def settled(self) -> None:
         """Wait until all that has been answered so far has been learned from."""
@@ -120,33 +146,30 @@ class SimilarCache:
             except CallError as error:
                 log.warning("route %s has no similar cache for now: %s", name, error)
                 await asyncio.sleep(_RETRY_SECONDS)
-        self._memory = Memory(name, self._settings, dimensions, self._shelf, self._services.store)
+        self._memory = Memory(name, self._settings, dimensions, self._answers, self._services.store)
         await self._memory.restore()
         tasks.every(_SAVE_SECONDS, self._memory.save)
         tasks.on_close(self._memory.save)
         self._ready.set()
 
-    def _trusted(self, scope: int) -> Evidence | None:
-        """The scope's evidence, once there is enough to serve anything."""
-        lessons = self._memory.lessons(scope) if self._ready.is_set() else None
-        return lessons.evidence if lessons and lessons.evidence.cutoff is not None else None
-
     def _seen_before(self, scope: int) -> bool:
         """Most histories occur once, and embedding their questions would be wasted."""
-        seen = bool(self._scopes.get(scope) or self._trusted(scope))
+        seen = bool(self._scopes.get(scope) or self.evidence(scope))
         self._scopes.put(scope, True)
         return seen
 
-    def _track(self, task: asyncio.Task[object]) -> None:
+    def _spawn(self, work: Coroutine[object, object, T]) -> asyncio.Task[T]:
+        task = cast("asyncio.Task[T]", self._services.tasks.spawn(work))
         self._pending.add(task)
         task.add_done_callback(self._pending.discard)
+        return task
 
-    async def _look_up(self, scope: int, question: str) -> Found:
-        async with self._turns.turn():
+    async def _find(self, scope: int, question: str) -> Found:
+        async with self._embedding:
             await self._ready.wait()
-            vector = (await self._services.embedder.embed([question]))[0]
-        lessons = self._memory.lessons(scope)
-        since = max(self._shelf.oldest, lessons.since if lessons else 0.0)
+            [vector] = await self._services.embedder.embed([question])
+        state = self._memory.state(scope)
+        since = max(self._answers.oldest, state.since if state else 0.0)
         index = self._memory.index
         if len(index) <= _SEARCHED_IN_PLACE:
             match = index.match(vector, scope, since)
@@ -154,53 +177,49 @@ class SimilarCache:
             match = await asyncio.to_thread(index.match, vector, scope, since)
         if match is None or not _servable(question, match):
             return Found(vector, match, servable=False, entry=None)
-        allowed = lessons and lessons.evidence.allows(match.score)
-        entry = await self._shelf.get(match.nearest.key) if allowed else None
+        allowed = state and state.evidence.allows(match.score)
+        entry = await self._answers.get(match.nearest.key) if allowed else None
         return Found(vector, match, servable=True, entry=entry)
 
-    async def _learn(self, probe: Probe, key: str, asked: float, said: str | None) -> None:
-        found = await probe.lookup
-        group = _TOOL_CALL if said is None else _digest(gist(said))
+    async def _learn(self, lookup: Lookup, key: str, asked: float, fresh: str | None) -> None:
+        found = await lookup.task
+        group = _group_of(fresh)
         if (match := found.match) and match.similarity >= RELATED:
-            agreed = await self._agrees(probe, match.nearest, said)
+            agreed = await self._agrees(lookup, match.nearest, fresh)
             if agreed is not None and found.servable and match.nearest.key != key:
-                self._memory.compare(probe.scope, match.score, agreed, time.time())
+                self._memory.compare(lookup.scope, match.score, agreed, time.time())
             if agreed:
                 group = match.nearest.group
-            elif match.rival and await self._agrees(probe, match.rival, said):
+            elif match.rival and await self._agrees(lookup, match.rival, fresh):
                 group = match.rival.group
-        self._memory.remember(Question(key, probe.scope, group, asked, probe.question, packed(found.vector)))
+        self._memory.remember(
+            Question(key, lookup.scope, group, asked, lookup.question, packed(found.vector))
+        )
 
-    async def _agrees(self, probe: Probe, earlier: Question, said: str | None) -> bool | None:
+    async def _agrees(self, lookup: Lookup, earlier: Question, fresh: str | None) -> bool | None:
         """None where the earlier answer is gone."""
-        entry = await self._shelf.get(earlier.key)
+        entry = await self._answers.get(earlier.key)
         if entry is None:
             self._memory.index.remove(earlier.key)
             return None
         cached = _text(entry)
-        if cached is None or said is None:
+        if cached is None or fresh is None:
             return False
-        return await self._judge.agree(probe.question, cached, said, probe.call)
+        return await self._judge.agree(lookup.question, cached, fresh, lookup.record.id)
 
 
 def _question(request: Request) -> Passage | None:
-    turns = outline(request).turns
-    if (
-        not turns
-        or turns[-1].role != "user"
-        or not turns[-1].passages
-        or request.body.get("n") not in (None, 1)
-    ):
+    turns, one_answer = outline(request).turns, request.body.get("n") in (None, 1)
+    if not (one_answer and turns and turns[-1].role == "user" and turns[-1].passages):
         return None
     passage = turns[-1].passages[-1]
     return passage if 0 < len(passage.text) <= MAX_QUESTION else None
 
 
 def _servable(question: str, match: Match) -> bool:
-    nearest = match.nearest
-    return (
-        match.similarity >= RELATED and nearest.group != _TOOL_CALL and not conflict(question, nearest.text)
-    )
+    if match.similarity < RELATED or match.nearest.group == _TOOL_CALL:
+        return False
+    return not conflict(question, match.nearest.text)
 
 
 def _text(entry: Entry) -> str | None:
@@ -209,5 +228,9 @@ def _text(entry: Entry) -> str | None:
     return None if any(isinstance(event, ToolCall) for event in batch.events) else text_of([batch]) or None
 
 
-def _digest(text: str) -> int:
-    return int(hashlib.sha256(text.encode()).hexdigest()[:15], 16)
+def _group_of(answer: str | None) -> int:
+    return _TOOL_CALL if answer is None else _as_int64(hashlib.sha256(gist(answer).encode()).hexdigest())
+
+
+def _as_int64(hex_digest: str) -> int:
+    return int(hex_digest[:15], 16)

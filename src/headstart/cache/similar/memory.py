@@ -1,16 +1,16 @@
 """What a route's similar cache has learned, and its copy in the store."""
 
 import asyncio
-from collections import OrderedDict
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
-from headstart.cache.shelf import Shelf, decoded
+from headstart.cache.answers import Answers, decoded
 from headstart.cache.similar.evidence import Evidence
 from headstart.cache.similar.index import Index, Question
 from headstart.config.cache import Similar
+from headstart.core.recent import Recent
 from headstart.core.services import Store
 
 MAX_SCOPES = 256  # with evidence; the least recently used is forgotten
@@ -24,54 +24,56 @@ class _StoredEvidence(Struct, array_like=True, tag=1):  # the tag is the format'
     rows: bytes
 
 
-class Lessons(Struct):
-    """Of one scope. Evidence is not pooled: what is safe under one system prompt says nothing of another."""
+class ScopeState(Struct):
+    """Evidence is not pooled: what is safe under one system prompt says nothing of another."""
 
     evidence: Evidence
     since: float  # questions asked before this are not matched
 
 
+def questions_space(route: str) -> str:
+    return f"similar/{route}"
+
+
 class Memory:
-    def __init__(self, route: str, settings: Similar, dimensions: int, shelf: Shelf, store: Store) -> None:
-        self._settings, self._dimensions, self._shelf, self._store = settings, dimensions, shelf, store
-        self._questions, self._evidence = f"similar/{route}", f"similar-evidence/{route}"
-        self._lessons: OrderedDict[int, Lessons] = OrderedDict()
+    def __init__(
+        self, route: str, settings: Similar, dimensions: int, answers: Answers, store: Store
+    ) -> None:
+        self._settings, self._dimensions, self._answers, self._store = settings, dimensions, answers, store
+        self._questions, self._evidence = questions_space(route), f"similar-evidence/{route}"
+        self._scopes: Recent[int, ScopeState] = Recent(MAX_SCOPES)
         self._unsaved: set[int] = set()
         self.index = Index(settings.max_entries, dimensions)
-        shelf.indexes.append(self._questions)
         store.bound(self._questions, settings.max_entries * _QUESTION_BYTES)
 
-    def lessons(self, scope: int) -> Lessons | None:
-        lessons = self._lessons.get(scope)
-        return lessons if lessons and lessons.since >= self._shelf.purged else None
+    def state(self, scope: int) -> ScopeState | None:
+        state = self._scopes.get(scope)
+        return state if state and state.since >= self._answers.purged else None
 
     def remember(self, question: Question) -> None:
         self.index.add(question)
-        if question.asked > self._shelf.oldest:
-            self._store.put(self._questions, question.key, msgspec.msgpack.encode(question), self._shelf.ttl)
+        if question.asked > self._answers.oldest:
+            self._store.put(
+                self._questions, question.key, msgspec.msgpack.encode(question), self._answers.ttl
+            )
 
     def compare(self, scope: int, score: float, agreed: bool, now: float) -> None:
-        lessons = self.lessons(scope) or self._begin(scope, self._shelf.purged)
-        lessons.evidence.add(score, agreed)
-        if lessons.evidence.refuted:
-            self._begin(scope, now)
-        self._lessons.move_to_end(scope)
+        state = self.state(scope) or self._reset(scope, self._answers.purged)
+        state.evidence.add(score, agreed)
+        if state.evidence.refuted:
+            self._reset(scope, now)
         self._unsaved.add(scope)
 
     async def restore(self) -> None:
-        questions, evidence = (
-            await self._store.items(self._questions),
-            await self._store.items(self._evidence),
-        )
-        await asyncio.to_thread(
-            self._load, [value for _, value in questions], [value for _, value in evidence]
-        )
+        questions = [value for _, value in await self._store.items(self._questions)]
+        evidence = [value for _, value in await self._store.items(self._evidence)]
+        await asyncio.to_thread(self._load, questions, evidence)
 
     async def save(self) -> None:
         while self._unsaved:
             scope = self._unsaved.pop()
-            if lessons := self.lessons(scope):
-                stored = _StoredEvidence(scope, lessons.since, lessons.evidence.rows().tobytes())
+            if state := self.state(scope):
+                stored = _StoredEvidence(scope, state.since, state.evidence.rows().tobytes())
                 self._store.put(self._evidence, str(scope), msgspec.msgpack.encode(stored), _EVIDENCE_TTL)
 
     def _load(self, questions: list[bytes], evidence: list[bytes]) -> None:
@@ -80,11 +82,9 @@ class Memory:
             if len(question.vector) == self._dimensions:
                 self.index.add(question)
         for stored in filter(None, [decoded(value, _StoredEvidence) for value in evidence]):
-            self._begin(stored.scope, stored.since, stored.rows)
+            self._reset(stored.scope, stored.since, stored.rows)
 
-    def _begin(self, scope: int, since: float, rows: bytes = b"") -> Lessons:
+    def _reset(self, scope: int, since: float, rows: bytes = b"") -> ScopeState:
         table = np.frombuffer(rows, np.float32).reshape(-1, 2)
-        lessons = self._lessons[scope] = Lessons(Evidence(self._settings.max_wrong, table), since)
-        if len(self._lessons) > MAX_SCOPES:
-            self._lessons.popitem(last=False)
-        return lessons
+        self._scopes.put(scope, state := ScopeState(Evidence(self._settings.max_wrong, table), since))
+        return state

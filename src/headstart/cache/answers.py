@@ -1,12 +1,12 @@
 """Stored answers: this worker's memory, in front of the store that all workers share."""
 
 import time
-from collections import OrderedDict
 from typing import TypeVar
 
 import msgspec
 
 from headstart.cache.entry import Entry
+from headstart.core.recent import Recent
 from headstart.core.services import Store
 
 T = TypeVar("T")
@@ -14,68 +14,55 @@ T = TypeVar("T")
 _BOOKKEEPING_BYTES = 200  # for each entry in memory
 
 
-class Shelf:
+class Answers:
     def __init__(self, space: str, ttl: float, max_size: int, store: Store) -> None:
-        self.space = space
         self.purged = 0.0  # nothing asked for before this time is served, even if it is written later
         self.ttl = ttl
         self.indexes: list[str] = []  # other spaces that hold something under the same keys, and go with them
-        self._max_size = max_size
-        self._store = store
-        self._memory: OrderedDict[str, bytes] = OrderedDict()  # encoded: smaller, and no work for the GC
-        self._size = 0
-        self._store.bound(space, max_size)
+        self._space, self._max_size, self._store = space, max_size, store
+        self._memory: Recent[str, bytes] = Recent(max_size)  # encoded: smaller, and no work for the GC
+        store.bound(space, max_size)
 
     @property
     def oldest(self) -> float:
         """The time after which a request must have arrived for its answer to be served."""
         return max(time.time() - self.ttl, self.purged)
 
-    def held(self, key: str) -> Entry | None:
-        """From memory alone."""
-        entry = self._live(self._memory.get(key))
-        if entry:
-            self._memory.move_to_end(key)
-        return entry
+    def in_memory(self, key: str) -> Entry | None:
+        return self._live(self._memory.get(key))
 
     async def get(self, key: str) -> Entry | None:
-        return self.held(key) or await self.reread(key)
+        return self.in_memory(key) or await self.reread(key)
 
     async def reread(self, key: str) -> Entry | None:
-        stored = await self._store.get(self.space, key)
-        held, entry = self.held(key), self._live(stored)
+        """The newer of the store's entry and the one in memory."""
+        memory, stored = self._memory, await self._store.get(self._space, key)
+        held, entry = self.in_memory(key), self._live(stored)
         if stored is None or entry is None or (held and held.asked >= entry.asked):
             return held
-        self._hold(key, stored)
+        # Into the memory as it was: a purge during the read must not be undone.
+        memory.put(key, stored, len(stored) + _BOOKKEEPING_BYTES)
         return entry
 
     def put(self, entry: Entry) -> None:
         encoded = msgspec.msgpack.encode(entry)
-        if len(encoded) + _BOOKKEEPING_BYTES <= self._max_size and entry.asked > self.oldest:
-            self._hold(entry.key, encoded)
-            self._store.put(self.space, entry.key, encoded, self.ttl)
+        size = len(encoded) + _BOOKKEEPING_BYTES
+        if size <= self._max_size and entry.asked > self.oldest:
+            self._memory.put(entry.key, encoded, size)
+            self._store.put(self._space, entry.key, encoded, self.ttl)
 
     async def delete(self, key: str | None) -> int:
         for space in self.indexes:
             await self._store.delete(space, key)
-        return await self._store.delete(self.space, key)
+        return await self._store.delete(self._space, key)
 
     def forget(self) -> None:
-        """Empty the memory, so that the store is the judge of what is left."""
-        self._memory.clear()
-        self._size = 0
+        """Empty the memory, so that only what is still in the store is served."""
+        self._memory = Recent(self._max_size)
 
     def _live(self, encoded: bytes | None) -> Entry | None:
         entry = decoded(encoded, Entry)
         return entry if entry and entry.asked > self.oldest else None
-
-    def _hold(self, key: str, encoded: bytes) -> None:
-        if (replaced := self._memory.pop(key, None)) is not None:
-            self._size -= len(replaced) + _BOOKKEEPING_BYTES
-        self._memory[key] = encoded
-        self._size += len(encoded) + _BOOKKEEPING_BYTES
-        while self._size > self._max_size:
-            self._size -= len(self._memory.popitem(last=False)[1]) + _BOOKKEEPING_BYTES
 
 
 def decoded(stored: bytes | None, kind: type[T]) -> T | None:
