@@ -14,7 +14,7 @@ from headstart.gateway.recording import summarize
 from headstart.ledger.ledger import Ledger
 
 
-class Habits(NamedTuple):
+class Profile(NamedTuple):
     median_ms: float
     spread: float
     speed: float
@@ -22,10 +22,10 @@ class Habits(NamedTuple):
 
 
 TARGETS = {
-    "simulated-east/large": Habits(330, 0.5, 70, 1.2),
-    "simulated-west/large": Habits(480, 0.3, 48, 0.1),
-    "simulated-east/small": Habits(110, 0.35, 240, 0.3),
-    "simulated-west/thinker": Habits(1300, 0.55, 42, 1.0),
+    "simulated-east/large": Profile(330, 0.5, 70, 1.2),
+    "simulated-west/large": Profile(480, 0.3, 48, 0.1),
+    "simulated-east/small": Profile(110, 0.35, 240, 0.3),
+    "simulated-west/thinker": Profile(1300, 0.55, 42, 1.0),
 }
 EAST, WEST, SMALL, THINKER = TARGETS
 # A route's targets with the share of calls that try each first, and its median answer in tokens.
@@ -58,20 +58,20 @@ research = {{ targets = ["{THINKER}"], budget = "agent" }}
 
 
 def simulated_calls(count: int, start: float, end: float, seed: int = 0) -> Iterator[CallRecord]:
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     for number in range(count):
         time = start + (end - start) * number / count
-        [route] = dice.choices(list(ROUTES), (5, 4, 1))
-        name = f"{int(time * 1000):011x}{dice.getrandbits(48):012x}"
+        [route] = rng.choices(list(ROUTES), (5, 4, 1))
+        name = f"{int(time * 1000):011x}{rng.getrandbits(48):012x}"
         call = CallRecord(id=name, time=time, api="chat", route=route, stream=True, outcome="ok", status=200)
-        call.request_hash, call.prompt_hash = dice.randbytes(8).hex(), dice.randbytes(8).hex()
+        call.request_hash, call.prompt_hash = rng.randbytes(8).hex(), rng.randbytes(8).hex()
         if route == "support":
             call.cache, call.cap = "miss", CapNote(limit=500)
-            call.app_phases = {"search": dice.lognormvariate(4.2, 0.5)}
-        if route == "support" and dice.random() < 0.14:
-            _answer_from_cache(call, dice)
+            call.app_phases = {"search": rng.lognormvariate(4.2, 0.5)}
+        if route == "support" and rng.random() < 0.14:
+            _answer_from_cache(call, rng)
         else:
-            _answer(call, dice)
+            _answer(call, rng)
         summarize(call)
         yield call
 
@@ -85,22 +85,22 @@ async def fill(ledger: Ledger, calls: Iterator[CallRecord]) -> None:
     await ledger.tidy()
 
 
-def _answer_from_cache(call: CallRecord, dice: random.Random) -> None:
-    similar = dice.random() < 0.3
+def _answer_from_cache(call: CallRecord, rng: random.Random) -> None:
+    similar = rng.random() < 0.3
     call.cache, call.cap = "similar" if similar else "hit", None
     call.caching = CacheNote(layer="similar" if similar else "exact", saved_ms=2400, saved_usd=0.0009)
     call.first_token_ms = call.ttft_ms = call.total_ms = (
-        dice.uniform(4, 6) if similar else dice.uniform(0.4, 0.9)
+        rng.uniform(4, 6) if similar else rng.uniform(0.4, 0.9)
     )
 
 
-def _answer(call: CallRecord, dice: random.Random) -> None:
+def _answer(call: CallRecord, rng: random.Random) -> None:
     shares, _ = ROUTES[call.route]
-    [first] = dice.choices(list(shares), list(shares.values()))
-    call.attempts = [_attempt(call, first, dice)]
+    [first] = rng.choices(list(shares), list(shares.values()))
+    call.attempts = [_attempt(call, first, rng)]
     call.routing = RoutingNote(reason="the lowest forecast of p95 TTFT")
     if call.route == "support" and call.attempts[0].first_token_ms > HEAD_START_MS:
-        hedge = _attempt(call, EAST if first == WEST else WEST, dice)
+        hedge = _attempt(call, EAST if first == WEST else WEST, rng)
         hedge.role, hedge.started_ms = "hedge", HEAD_START_MS
         call.attempts.append(hedge)
     winner, *losers = sorted(call.attempts, key=lambda each: each.started_ms + each.first_token_ms)
@@ -116,15 +116,15 @@ def _answer(call: CallRecord, dice: random.Random) -> None:
         loser.first_token_ms = loser.tokens_per_second = loser.stop = None
 
 
-def _attempt(call: CallRecord, target: str, dice: random.Random) -> AttemptRecord:
-    habits, (provider, model) = TARGETS[target], target.split("/")
-    load = 1 + habits.rush * math.exp(-(((call.time / 3600 % 24 - 16) / 2.5) ** 2))
-    wait = habits.median_ms * load * dice.lognormvariate(0, habits.spread)
-    speed = habits.speed / math.sqrt(load) * dice.lognormvariate(0, 0.18)
-    wanted = 2 + int(ROUTES[call.route][1] * dice.lognormvariate(0, 0.6))
+def _attempt(call: CallRecord, target: str, rng: random.Random) -> AttemptRecord:
+    profile, (provider, model) = TARGETS[target], target.split("/")
+    load = 1 + profile.rush * math.exp(-(((call.time / 3600 % 24 - 16) / 2.5) ** 2))
+    wait = profile.median_ms * load * rng.lognormvariate(0, profile.spread)
+    speed = profile.speed / math.sqrt(load) * rng.lognormvariate(0, 0.18)
+    wanted = 2 + int(ROUTES[call.route][1] * rng.lognormvariate(0, 0.6))
     output = min(wanted, call.cap.limit) if call.cap else wanted
-    prompt = 1200 + int(dice.lognormvariate(6, 0.8))
-    cached = 1024 if call.route != "autocomplete" and dice.random() < 0.8 else 0
+    prompt = 1200 + int(rng.lognormvariate(6, 0.8))
+    cached = 1024 if call.route != "autocomplete" and rng.random() < 0.8 else 0
     return AttemptRecord(
         target=target,
         provider=provider,

@@ -1,11 +1,9 @@
 """A killed gateway, a full disk, and a database that goes away."""
 
 import asyncio
-import json
 import resource
 import sqlite3
 import time
-import urllib.request
 from contextlib import closing
 
 import pytest
@@ -17,23 +15,21 @@ from headstart.ledger.page import make_page
 from headstart.ledger.summary import merged
 from tests.ledger.records import call, rolled_up, write
 from tests.support.gateway import ask
+from tests.support.posting import post
 from tests.support.waiting import eventually, wait_until
 
 
 def send(gw):
-    body, headers = json.dumps(ask("sim/m")).encode(), {"content-type": "application/json"}
-    with urllib.request.urlopen(
-        urllib.request.Request(f"{gw.url}/v1/chat/completions", body, headers)
-    ) as reply:
-        return reply.headers["x-headstart-call"]
+    reply = post(gw, ask("sim/m"))
+    assert reply.status == 200
+    return reply.headers["x-headstart-call"]
 
 
 def recorded(gw):
     """Straight from the disk: asking the gateway would make it write."""
     with open_history(load_config(gw.config)) as history:
-        return [each.id for each in history.calls(limit=100_000)], merged(
-            [r.summary for r in history.rollups()]
-        )
+        ids = [each.id for each in history.each_call()]
+        return ids, merged([rollup.summary for rollup in history.rollups()])
 
 
 def test_kill_9_loses_at_most_the_last_second_and_corrupts_nothing(serve, simulated_in_thread):

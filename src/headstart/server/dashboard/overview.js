@@ -57,6 +57,11 @@ function worthShowing(routes, chosen) {
 export function welcome(model = "local") {
   const body = JSON.stringify({ model, stream: true, messages: [{ role: "user", content: "Hello!" }] });
   const quoted = `'${body.replaceAll("'", "'\\''")}'`;
+  const curl = [
+    `curl -N ${address("v1/chat/completions")}`,
+    "-H 'content-type: application/json'",
+    `-d ${quoted}`,
+  ];
   return h(
     "section.card.welcome",
     h("h2", "No calls in this range"),
@@ -68,10 +73,7 @@ export function welcome(model = "local") {
       h("a", { href: "#playground" }, "playground"),
       ", or run:",
     ),
-    h(
-      "pre",
-      `curl -N ${address("v1/chat/completions")} \\\n  -H 'content-type: application/json' \\\n  -d ${quoted}`,
-    ),
+    h("pre", curl.join(" \\\n  ")),
     note("Calls show here as they end. For older ones, choose a longer range above."),
   );
 }
