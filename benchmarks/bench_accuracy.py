@@ -71,26 +71,20 @@ def replayed(trace: Path, calls: int = 200, speedup: int = 10, prefill: float = 
     return Scenario(f"{trace.name}, with prefill", model, options, ttfts, totals)
 
 
-async def errors(scenario: Scenario) -> dict[str, tuple[float, float]]:
-    """The true and the reported value of each percentile."""
+async def true_and_reported(scenario: Scenario) -> dict[str, tuple[float, float]]:
+    drawn_as_it_runs = not scenario.ttfts
     async with SimulatedProvider(scenario.model, keep_log=False) as provider:
-        known = len(scenario.ttfts)
         result = await bench(f"simulated@{provider.base_url}", *scenario.options.split())
-    ttfts = scenario.ttfts if known else scenario.ttfts[1:]  # the first draw went to the warm-up call
+    ttfts = scenario.ttfts[1:] if drawn_as_it_runs else scenario.ttfts  # the first draw was the warm-up's
     if result["errors"] or result["calls"] != len(ttfts):
         raise SystemExit(f"{scenario.name}: calls went missing: {result['failures']}")
     truths = {"ttft_ms": ttfts, "total_ms": scenario.totals or [ttft + GENERATION for ttft in ttfts]}
-    pairs = {
-        f"{measure} p{p}": (
-            1000 * sorted(true)[math.ceil(len(true) * p / 100) - 1],
-            result[measure][f"p{p}"]["value"],
-        )
-        for measure, true in truths.items()
-        for p in (50, 95, 99)
-    }
-    return pairs | {
-        "tokens_per_second p50": (scenario.model.speed, result["tokens_per_second"]["p50"]["value"])
-    }
+    pairs = {"tokens_per_second p50": (scenario.model.speed, result["tokens_per_second"]["p50"]["value"])}
+    for measure, seconds in truths.items():
+        for percent in (50, 95, 99):
+            true = sorted(seconds)[math.ceil(len(seconds) * percent / 100) - 1]
+            pairs[f"{measure} p{percent}"] = 1000 * true, result[measure][f"p{percent}"]["value"]
+    return pairs
 
 
 async def bench(*arguments: str) -> dict:
@@ -112,7 +106,7 @@ async def main(data: Path | None) -> bool:
     ]
     table, worst = Table("Simulated provider", "TTFT p50, true / reported", "TTFT p99", "Worst error"), 0.0
     for scenario in scenarios:
-        pairs = await errors(scenario)
+        pairs = await true_and_reported(scenario)
         error, where = max((abs(reported / true - 1), name) for name, (true, reported) in pairs.items())
         shown = ("{:,.0f} / {:,.0f} ms".format(*pairs[f"ttft_ms p{percent}"]) for percent in (50, 99))
         table.add_row(scenario.name, *shown, f"{error:.1%} ({where})")

@@ -13,6 +13,8 @@ import tempfile
 from pathlib import Path
 from random import Random
 
+from benchmarks.retrieval_data import rows
+
 CONFIG = """
 [server]
 data_dir = "data"
@@ -34,15 +36,10 @@ easy = { targets = ["local/small"] }
 SHORT = 450  # characters of a passage, so that one thread gets through them
 
 
-def read(path):
-    with path.open(encoding="utf-8") as file:
-        return list(map(json.loads, file))
-
-
 def cases(folder, count):
-    passages = {row["id"]: row["text"] for row in read(folder / "squad_passages.jsonl")}
+    passages = {row["id"]: row["text"] for row in rows(folder / "squad_passages.jsonl")}
     questions = [
-        row for row in read(folder / "squad_questions.jsonl") if len(passages[row["passage_id"]]) < SHORT
+        row for row in rows(folder / "squad_questions.jsonl") if len(passages[row["passage_id"]]) < SHORT
     ]
     for row in Random(0).sample(questions, count):
         prompt = f"{passages[row['passage_id']]}\n\nAnswer briefly: {row['question']}"

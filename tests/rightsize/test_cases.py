@@ -80,6 +80,7 @@ def test_a_conversation_keeps_its_own_system_prompt(tmp_path):
         ({"expected": "x", "score": "fuzzy"}, "must be one of exact"),
         ({"expected": "x", "score": "judge"}, "--judge"),
         ({"schema": {"type": "wish"}}, "not a JSON Schema"),
+        ({"schema": '{"type": "object",}'}, "trailing comma"),
         ({"expected": "x", "prompt": {"a": 1}}, "the prompt must be text"),
     ],
 )

@@ -13,7 +13,9 @@ from headstart.insight import units
 
 _INTERVALS = "Under each percentile is its 95% confidence interval; ? means too few calls to bound it."
 _CURVE_POINTS = 200
-_LAG_MS, _LAG_SHARE = 5, 0.05  # lag is pointed out when it is over both this time and this share of TTFT
+# Lag is pointed out when it is over both. The share, of the median TTFT, is half the 5% error that we allow,
+# since a call waits for the event loop more than once.
+_LAG_MS, _LAG_SHARE = 5, 0.025
 
 
 def print_results(results: Sequence[Result], console: Console) -> None:
@@ -32,7 +34,7 @@ def html(results: Sequence[Result]) -> str:
 
 def lag_warnings(results: Sequence[Result]) -> Iterator[str]:
     for result in results:
-        lag = max((each.p95.value for each in (result.own_ms, result.lag_ms) if each), default=0)
+        lag = sum(each.p95.value for each in (result.own_ms, result.lag_ms) if each)
         if result.ttft_ms and lag > max(_LAG_MS, _LAG_SHARE * result.ttft_ms.p50.value):
             yield (
                 f"{result.label}: the load generator fell behind, by {units.duration(lag)} at p95, so these "

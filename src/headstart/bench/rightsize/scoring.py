@@ -14,7 +14,7 @@ _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 _NUMBER = re.compile(rf"(?P<sign>(?<![\w)])-)?[$€£]?(?P<digits>(?:{_DIGITS})(?:[eE][-+]?\d+)?)")
 _NUMERIC = re.compile(r"[-+]?[$€£]?\s*[\d,]*\.?\d+(?:[eE][-+]?\d+)?\s*[%$€£]?")
 _STATED_CHOICE = re.compile(r"(?i:answer)(?: is)?\W+([A-Z])\b")
-_CHOICE = re.compile(r"\b(?![AI] [a-z]|I')([A-Z])\b")
+_CHOICE = re.compile(r"\b(?![AI] [a-z]|I')([A-Z])\b")  # not the words "A" and "I"
 _FENCED = re.compile(r"```[a-zA-Z]*\n(.*)```", re.DOTALL)
 _THOUGHT = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 _NOT_JSON = object()
@@ -57,8 +57,10 @@ def schema(written: str) -> Check:
     import referencing
     from referencing.exceptions import Unresolvable
 
-    if not isinstance(document := _json(written), dict):
-        raise ValueError("the schema must be a JSON object")
+    try:
+        document = msgspec.json.decode(_unfenced(written), type=dict)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"the schema must be a JSON object: {error}") from error
     kind = jsonschema.validators.validator_for(document)
     try:
         kind.check_schema(document)
@@ -110,8 +112,11 @@ def _bare(text: str) -> str:
 
 
 def _json(text: str) -> Any:
-    fenced = _FENCED.fullmatch(text.strip())
     try:
-        return msgspec.json.decode(fenced[1] if fenced else text)
+        return msgspec.json.decode(_unfenced(text))
     except (ValueError, RecursionError):
         return _NOT_JSON
+
+
+def _unfenced(text: str) -> str:
+    return fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text

@@ -59,7 +59,7 @@ async def _streamed(request: web.Request, dialect: Dialect, simulator: Simulator
     async with simulator.generating(dialect.plan) as output:
         async for pieces in output:
             await response.write(dialect.frames(pieces))
-        await _cut(request, dialect.plan)
+        await _stall_or_reset(request, dialect.plan)
     match dialect.plan.fault:
         case None:
             await response.write_eof(dialect.ending())
@@ -75,7 +75,7 @@ async def _whole(request: web.Request, dialect: Dialect, simulator: Simulator) -
     async with simulator.generating(plan) as output:
         async for _ in output:
             pass
-        await _cut(request, plan)
+        await _stall_or_reset(request, plan)
     if plan.fault is None:
         return json_response(embeddings(plan.call) if plan.call.api == "embeddings" else dialect.whole())
     if plan.fault.kind == "error":
@@ -83,7 +83,7 @@ async def _whole(request: web.Request, dialect: Dialect, simulator: Simulator) -
     return json_response(b'{"simulated": garbage' if plan.fault.kind == "garbage" else b'{"id": "simulated')
 
 
-async def _cut(request: web.Request, plan: Plan) -> None:
+async def _stall_or_reset(request: web.Request, plan: Plan) -> None:
     """Carry out the faults that are the same whether or not the answer is streamed."""
     if plan.fault is None:
         return

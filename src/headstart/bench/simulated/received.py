@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
 from headstart.core.events import Usage
 from headstart.core.types import Api, JsonObject
+
+Endpoint: TypeAlias = Api | Literal["embeddings", "count_tokens"]
 
 CHARS_PER_TOKEN = 4
 
@@ -24,7 +26,7 @@ class Block(NamedTuple):
 
 @dataclass(eq=False)
 class Received:
-    api: Api | Literal["embeddings", "count_tokens"]
+    api: Endpoint
     body: JsonObject
     headers: Mapping[str, str] = field(default_factory=dict)  # names in lower case
     raw: bytes = field(default=b"", repr=False)

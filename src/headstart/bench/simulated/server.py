@@ -5,18 +5,18 @@ import functools
 import socket
 import ssl
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 from aiohttp import web
 
 from headstart.bench.simulated.answering import answer, json_response, refusal
-from headstart.bench.simulated.received import Received
+from headstart.bench.simulated.received import Endpoint, Received
 from headstart.bench.simulated.script import Fault, Model
 from headstart.bench.simulated.simulator import Simulator
 from headstart.core.types import Api, JsonObject
 
-_PATHS = {
+_PATHS: Mapping[str, Endpoint] = {
     "/v1/chat/completions": "chat",
     "/v1/responses": "responses",
     "/v1/messages": "messages",
@@ -88,7 +88,7 @@ class SimulatedProvider:
         models = [{"id": name, "object": "model", "created": 0, "owned_by": "simulated"} for name in names]
         return json_response({"object": "list", "data": models})
 
-    async def _call(self, api: Any, request: web.Request) -> web.StreamResponse:
+    async def _call(self, api: Endpoint, request: web.Request) -> web.StreamResponse:
         clock = asyncio.get_running_loop().time
         headers = {name.lower(): value for name, value in request.headers.items()}
         port = request.transport.get_extra_info("peername")[1] if request.transport else 0

@@ -1,4 +1,4 @@
-"""One simulated model's decisions and timing, with no HTTP in sight."""
+"""One simulated model's decisions and timing, without HTTP."""
 
 import asyncio
 import itertools
@@ -95,9 +95,9 @@ class Simulator:
             return self.model.script.pop(0)
         if not self.model.faults:
             return None
-        luck = self._random.random()
+        draw = self._random.random()
         bounds = itertools.accumulate(fault.share for fault in self.model.faults)
-        return next((f for f, bound in zip(self.model.faults, bounds, strict=True) if luck < bound), None)
+        return next((f for f, bound in zip(self.model.faults, bounds, strict=True) if draw < bound), None)
 
     def _consult_cache(self, plan: Plan, now: float) -> None:
         if self._prefixes is None:
