@@ -33,15 +33,15 @@ class Setup:
     system_tokens: int = SYSTEM_TOKENS
 
     def route(self, name):
-        example = (
-            CONFIG.read_text().partition("[routes.support]")[2].replace("top_k = 3", f"top_k = {self.top_k}")
-        )
+        example = CONFIG.read_text().partition("[routes.support]")[2]
+        lines = example.replace("top_k = 3", f"top_k = {self.top_k}").splitlines()
         levers = {"prewarm": self.warm, "easy": self.easy, "context": self.compress}
-        lines = [line for line in example.splitlines() if levers.get(line.partition(" ")[0], True)]
-        return "\n".join([f"\n[routes.{name}]", *lines, f"prefix_cache = {str(self.warm).lower()}\n"])
+        off = tuple(key for key, on in levers.items() if not on)
+        kept = [line for line in lines if not line.startswith(off)]
+        return "\n".join([f"\n[routes.{name}]", *kept, f"prefix_cache = {str(self.warm).lower()}\n"])
 
 
-BEFORE = None
+BEFORE = None  # the setup without a gateway
 RETRIEVAL = {"Before": BEFORE, "Retrieval in the gateway": Setup(top_k=8), "3 chunks, not 8": Setup()}
 LADDERS = {
     "Prefix warm": {
@@ -89,12 +89,10 @@ async def measure(count, rate, seed):
 async def records(http, url, route, count):
     async with http.get(f"{url}/api/calls", params={"route": route, "limit": count}) as response:
         calls = (await response.json())["calls"]
-    if len(calls) != count or any(
-        call["retrieval"].get("late") or call["retrieval"].get("failed") for call in calls
-    ):
-        raise SystemExit(
-            f"{route}: a call was not recorded, or went without a source, so its times do not count"
-        )
+    if len(calls) != count:
+        raise SystemExit(f"{route}: only {len(calls)} of {count} calls were recorded")
+    if any(call["retrieval"].get("late") or call["retrieval"].get("failed") for call in calls):
+        raise SystemExit(f"{route}: a call went without a source, so its times do not count")
     return calls
 
 
@@ -108,13 +106,12 @@ def table(title, steps, seconds, calls):
 
 
 def sent(calls):
+    """Mean prompt and cached tokens, and the small target's share. Before has no records."""
     if not calls:
         return []
     tokens = (np.mean([call[key] for call in calls]) for key in ("input_tokens", "cached_tokens"))
-    return [
-        *(f"{mean:,.0f}" for mean in tokens),
-        f"{np.mean([c['target'] == 'llm/small' for c in calls]):.0%}",
-    ]
+    small = np.mean([call["target"] == "llm/small" for call in calls])
+    return [*(f"{mean:,.0f}" for mean in tokens), f"{small:.0%}"]
 
 
 def main():
@@ -129,9 +126,8 @@ def main():
     console = Console(width=100)
     console.print("Simulated provider. Time to first token in ms, and mean tokens; each row adds a lever.")
     for title, ladder in LADDERS.items():
-        console.print(
-            "", table(title, {**ladder, "All but the small target": LARGE_ALONE[title]}, seconds, calls)
-        )
+        steps = {**ladder, "The same, large target alone": LARGE_ALONE[title]}
+        console.print("", table(title, steps, seconds, calls))
     if options.chart:
         medians = {
             title: {label: 1000 * np.median(seconds[setup]) for label, setup in ladder.items()}

@@ -12,7 +12,7 @@ import asyncio
 import json
 import math
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from random import Random
@@ -22,8 +22,9 @@ from openai import AsyncOpenAI
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.retrieval_data import arguments, cases, indexed, mean_with_interval, rows
+from benchmarks.retrieval_data import arguments, cases, indexed, mean_with_interval
 from examples.rag_chatbot.demo import serving
+from headstart.bench.rightsize.results import proportion
 from headstart.bench.rightsize.scoring import contains
 from headstart.bench.simulated import SimulatedProvider
 from headstart.config.engine import DEFAULT_MODEL, Engine
@@ -106,14 +107,17 @@ async def clients(stack, options):
 
 async def answers(index, every_case, options):
     shuffled = Random(0).sample(every_case, len(every_case))
-    warm_up, *asked = list({case.passage_id: case for case in shuffled}.values())[: options.questions + 1]
-    kept = options.results
-    turns = [Turn(**row) for row in rows(kept)] if kept and kept.exists() else []
-    if remaining := asked[len(turns) // len(SIDES) :]:
-        async for one_each in in_turn(remaining, with_eight_chunks(index, remaining), warm_up, options):
+    # One question a passage, or an engine could find the last one's chunks in its cache.
+    one_a_passage = list({case.passage_id: case for case in shuffled}.values())
+    warm_up, *asked = one_a_passage[: options.questions + 1]
+    turns, deadline = [], time.monotonic() + 60 * options.minutes
+    async with aclosing(in_turn(asked, with_eight_chunks(index, asked), warm_up, options)) as rounds:
+        async for one_each in rounds:
             turns += one_each
-            if kept:
-                kept.write_text("".join(json.dumps(asdict(turn)) + "\n" for turn in turns))
+            if options.results:
+                options.results.write_text("".join(json.dumps(asdict(turn)) + "\n" for turn in turns))
+            if time.monotonic() > deadline:
+                break
     print(f"{options.model}, threads: {options.threads}, questions: {len(turns) // len(SIDES)}")
     report({side: [turn for turn in turns if turn.side == side] for side in SIDES})
 
@@ -153,16 +157,11 @@ def p95_gain(before, after):
 
 def quality(before, after):
     """The share that is right, and its change from `before`."""
-    change = np.subtract(after, before, dtype=float)
+    share, change = proportion(after), np.subtract(after, before, dtype=float)
     return (
-        "{:.1%} ({:.1%} to {:.1%})".format(np.mean(after), *wilson(sum(after), len(after))),
+        f"{share.value:.1%} ({share.low:.1%} to {share.high:.1%})",
         "{:+.1%} ({:+.1%} to {:+.1%})".format(*mean_with_interval(change)),
     )
-
-
-def wilson(right, count, z=1.96):
-    middle, half = right + z**2 / 2, z * math.sqrt(right * (count - right) / count + z**2 / 4)
-    return (middle - half) / (count + z**2), (middle + half) / (count + z**2)
 
 
 async def evidence(index, asked, options):
@@ -194,12 +193,11 @@ async def evidence(index, asked, options):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("what", choices=["answers", "evidence"])
-    parser.add_argument(
-        "--questions", type=int, default=24, help="to ask the model, each about another passage"
-    )
+    parser.add_argument("--questions", type=int, default=100, help="to ask the model")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="ask no further question after this")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--threads", type=int, default=default_threads(), help="for every engine alike")
-    parser.add_argument("--results", type=Path, help="keeps each answer; a run goes on from where this ends")
+    parser.add_argument("--results", type=Path, help="write each answer and its times here, as JSONL")
     options = parser.parse_args()
     index, asked = indexed(options.data, "squad", options.work), cases(options.data, "squad", options.split)
     asyncio.run({"answers": answers, "evidence": evidence}[options.what](index, asked, options))

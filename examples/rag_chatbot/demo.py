@@ -6,6 +6,7 @@ import re
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -20,11 +21,14 @@ CONFIG = Path(__file__).with_name("headstart.toml")
 async def gateway_for(world: World, more_routes: str = "") -> AsyncIterator[str]:
     """The example's configuration, at the ports that the world happened to get."""
     config = CONFIG.read_text().replace("http://127.0.0.1:9000", world.provider.url)
-    config = config.replace("http://127.0.0.1:9001", world.sources_url)
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "system.txt").write_text(system_prompt())  # noqa: ASYNC240 (nothing is being timed yet)
-        async with serving(Path(folder), config + more_routes) as url:
-            await world.provider.until(lambda: world.provider.received and not world.provider.open)
+    config = config.replace("http://127.0.0.1:9001", world.sources_url) + more_routes
+    prewarmed = any("prewarm" in route for route in tomllib.loads(config)["routes"].values())
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "system.txt").write_text(system_prompt())
+        async with serving(folder, config) as url:
+            if prewarmed:  # the first customer comes after the warming calls have ended
+                await world.provider.until(lambda: world.provider.received and not world.provider.open)
             yield url
 
 

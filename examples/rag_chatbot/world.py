@@ -19,8 +19,8 @@ from headstart.bench.simulated.received import CHARS_PER_TOKEN
 SOURCES = {"handbook": (0.15, 4), "tickets": (0.15, 3), "account": (0.1, 1)}  # seconds, chunks
 CHUNK_TOKENS = 185
 SYSTEM_TOKENS = 2500
-NETWORK = 0.15
-QUEUE_MEDIAN, QUEUE_MEAN = 0.15, 0.4
+NETWORK = 0.15  # seconds
+QUEUE_MEDIAN, QUEUE_MEAN = 0.15, 0.4  # seconds
 PREFILL = {"large": 0.00055, "small": 0.00055 / 3}  # seconds a token
 EASY_SHARE = 0.6
 
@@ -71,7 +71,7 @@ async def simulated(asked: Sequence[Question]) -> AsyncIterator[World]:
 
     def queue(call: Received, _: Random) -> float:
         orders = re.findall(r"[Oo]rder (\d+)", call.question)
-        return waits[orders[-1]] if orders else QUEUE_MEDIAN
+        return waits[orders[-1]] if orders else QUEUE_MEDIAN  # a warming call names no order
 
     cache = PrefixCache("breakpoints", min_tokens=1024)  # as at Anthropic: only what a request marks
     models = {

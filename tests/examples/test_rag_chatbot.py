@@ -52,6 +52,14 @@ async def test_after_every_lever_of_the_configuration_acts(monkeypatch, tmp_path
         assert call.input_tokens - 2500 < 3 * 185 / 2
 
 
+async def test_the_example_runs_with_a_lever_removed(monkeypatch, tmp_path):
+    edited = tmp_path / "edited.toml"
+    edited.write_text(demo.CONFIG.read_text().replace("\nprewarm =", "\n# prewarm ="))
+    monkeypatch.setattr(demo, "CONFIG", edited)
+    async with simulated(ASKED) as world, demo.gateway_for(world):
+        assert not world.provider.received
+
+
 async def test_a_failed_answer_is_not_timed():
     async with simulated(ASKED) as world, ClientSession() as http:
         world.provider.models["large"].faults = [Fault("error", after=1)]
