@@ -45,21 +45,14 @@ def pairs(rows: list[dict]):
     for row in rows:
         for one, other in itertools.combinations(row["said"], 2):
             if right(row, one) and right(row, other):
-                yield (
-                    "both right, same words" if gist(one) == gist(other) else "both right, reworded",
-                    one,
-                    other,
-                )
+                yield f"both right, {'same words' if gist(one) == gist(other) else 'reworded'}", one, other
             elif right(row, one) or right(row, other):
                 yield "only one right", one, other
     for first, second in itertools.combinations(rows, 2):
         if first["passage_id"] == second["passage_id"]:
             for one, other in zip(first["said"], second["said"], strict=False):
-                if (
-                    right(first, one)
-                    and right(second, other)
-                    and not (right(first, other) and right(second, one))
-                ):
+                interchangeable = right(first, other) and right(second, one)
+                if right(first, one) and right(second, other) and not interchangeable:
                     yield "different questions", one, other
 
 

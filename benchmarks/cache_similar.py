@@ -73,12 +73,12 @@ async def layers_alone(answers: dict[str, str], toml: str, seed: int, embedder: 
     config, services = parse_config(toml), make_services(seed=seed, embedder=embedder)
     caches = Caches(provider, "r", config.routes["r"], lambda _: b"", config, services)
 
-    async def put(question):
+    async def send(question):
         await caches.similar.settled()
         request = make_request({"model": "r", "messages": [{"role": "user", "content": question}]})
         return text_of(await collect(caches, request)), request.call.record
 
-    yield put
+    yield send
     await services.tasks.close()
 
 
@@ -93,16 +93,15 @@ async def shuffle(answers: dict[str, str], seed: int, max_wrong: float, embedder
     toml = f'[routes.r]\ntargets = ["sim/m"]\ncache = {{ similar = {{ max_wrong = {max_wrong} }} }}'
     questions, records, wrong = iter(Random(seed).sample(list(answers), len(answers))), [], []
 
-    async def client(put):
+    async def client(send):
         for question in questions:
-            said, record = await put(question)
+            said, record = await send(question)
             records.append(record)
             wrong.append(said != answers[question])
 
-    async with (
-        layers_alone(answers, toml, seed, embedder) if embedder else whole_gateway(answers, toml) as put
-    ):
-        await asyncio.gather(*[client(put) for _ in range(1 if embedder else LIVE_CLIENTS)])
+    stage = layers_alone(answers, toml, seed, embedder) if embedder else whole_gateway(answers, toml)
+    async with stage as send:
+        await asyncio.gather(*[client(send) for _ in range(1 if embedder else LIVE_CLIENTS)])
     served = [record.cache == "similar" for record in records]
     if not embedder:
         late = sum(record.cache == "similar" and bool(record.attempts) for record in records)

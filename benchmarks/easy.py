@@ -15,20 +15,18 @@ from pathlib import Path
 import numpy as np
 
 from headstart.bench.rightsize.training import Scores, apgr, cross_validate, cuts_of
-from headstart.core.record import CallRecord
-from headstart.core.request import Call, Request
 from headstart.embedding.local import LocalEmbedder
 from headstart.routing.easy.features import SHAPES, features_of
 from headstart.routing.easy.stored import TrainedRouter
 from headstart.routing.easy.trained import Trained
+from tests.support.calls import make_request
 
 KEEP = (0.9, 0.95, 0.98)
 TIMED = 300
 
 
 def request_for(prompt):
-    call = Call(CallRecord(id="", time=0, api="chat", route=""), time.monotonic, 0)
-    return Request("chat", {"messages": [{"role": "user", "content": prompt}]}, call, {}, False)
+    return make_request({"messages": [{"role": "user", "content": prompt}]})
 
 
 def halves(count, seed):
@@ -94,11 +92,8 @@ async def report_speed(router, prompts, embedder):
         await decide(request)
         times.append((time.process_time() - cpu, time.perf_counter() - wall))
     for name, column in zip(("CPU", "wall"), 1000 * np.array(times).T, strict=True):
-        print(
-            "  a decision, {} ms: p50 {:.1f}, p95 {:.1f}, p99 {:.1f}".format(
-                name, *np.percentile(column, [50, 95, 99])
-            )
-        )
+        p50, p95, p99 = np.percentile(column, [50, 95, 99])
+        print(f"  a decision, {name} ms: p50 {p50:.1f}, p95 {p95:.1f}, p99 {p99:.1f}")
 
 
 async def main():

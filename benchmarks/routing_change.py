@@ -84,11 +84,8 @@ async def by_length(seed, calls=1000):
     world = World({"nimble": line(0.2, 200e-6), "strong": line(0.6, 20e-6)})
     short, long = [], []
     for number in range(calls):
-        group, tokens = (
-            (short, random.randint(50, 500))
-            if random.random() < 0.5
-            else (long, random.randint(8000, 30_000))
-        )
+        group = short if random.random() < 0.5 else long
+        tokens = random.randint(50, 500) if group is short else random.randint(8000, 30_000)
         group.append(await world.call(str(number).ljust(tokens * BYTES_PER_TOKEN)))
     return first_choice(short, "nimble"), first_choice(long, "nimble")
 

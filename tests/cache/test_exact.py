@@ -10,19 +10,11 @@ import openai
 import pytest
 
 from headstart.bench.simulated import Fault, Reply, ToolUse
+from tests.cache.routes import config, status
 from tests.support.gateway import ask
 from tests.support.waiting import eventually
 
-PRICES = "models.m.prices = { input = 1000, output = 1000 }\n"
 THOUGHTFUL = Reply("Looking it up.", "They want a.", [ToolUse("find", {"a": 1})])
-
-
-def config(provider, cache="{}", api="chat", more=""):
-    return f'{provider.toml(api=api)}{PRICES}[routes.r]\ntargets = ["sim/m"]\ncache = {cache}\n{more}'
-
-
-async def status(gw, body=None, **options):
-    return (await gw.chat(body or ask("r"), **options)).headers["x-headstart-cache"]
 
 
 async def test_a_hit_has_a_fresh_id_costs_nothing_and_records_what_it_saved(simulated, gateway):

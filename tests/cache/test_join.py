@@ -8,16 +8,12 @@ from headstart.cache import join
 from headstart.cache.join import Flight
 from headstart.core.errors import BrokenAnswer
 from headstart.core.events import Batch, Text, text_of
+from tests.cache.routes import config
 from tests.support.calls import FlatPrices, make_request
 from tests.support.gateway import ask
 from tests.support.waiting import eventually
 
 PATH = "/v1/chat/completions"
-
-
-def config(provider):
-    prices = "models.m.prices = { input = 1000, output = 1000 }\n"
-    return f'{provider.toml()}{prices}[routes.r]\ntargets = ["sim/m"]\ncache = {{}}\n'
 
 
 async def test_a_hundred_identical_requests_make_one_upstream_call(simulated, gateway):
@@ -46,12 +42,12 @@ async def test_the_first_caller_leaving_hands_the_stream_and_its_cost_to_the_nex
     late.close()
     await provider.until(lambda: provider.closed_early)
 
-    async def heirs():
+    async def joined():
         return [call for call in await gw.calls() if call["cache"] == "joined"]
 
-    [heir] = await eventually(heirs)
-    assert len(heir["attempts"]) == 1
-    assert heir["cost_usd"] > 0
+    [payer] = await eventually(joined)
+    assert len(payer["attempts"]) == 1
+    assert payer["cost_usd"] > 0
 
 
 async def test_a_failure_reaches_every_caller(simulated, gateway):
@@ -65,11 +61,12 @@ class Upstream:
     """Gives what the test puts in its queue; the text "end" is the last."""
 
     def __init__(self):
-        self.queue, self.landings = asyncio.Queue(), []
+        self.queue, self.stored = asyncio.Queue(), []
         self.request = make_request()
-        self.flight = Flight(
-            self, self.request, FlatPrices(), lambda _, all: self.landings.append(text_of(all))
-        )
+        self.flight = Flight(self, self.request, FlatPrices(), self.store)
+
+    def store(self, flight, batches):
+        self.stored.append(text_of(batches))
 
     @asynccontextmanager
     async def __call__(self, request):
@@ -100,7 +97,7 @@ async def test_a_late_joiner_catches_up_in_one_read_and_finishes_after_the_first
         assert await read(later) == "ab"
     await upstream.say("c", "end")
     assert (await read(late), await read(later)) == ("abc", "c")
-    assert upstream.landings == ["abc"]
+    assert upstream.stored == ["abc"]
 
 
 @pytest.fixture
@@ -130,7 +127,7 @@ async def test_a_stuck_reader_is_cut_off_and_holds_nobody_up(small_limits):
             await read(stuck)
         await upstream.say("end")
     assert quick.record.prefix is note
-    assert upstream.landings == [""]  # too long to keep
+    assert upstream.stored == [""]  # too long to keep
 
 
 async def test_a_reader_that_is_far_behind_is_spared_if_the_other_leaves_first(small_limits):

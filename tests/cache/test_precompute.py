@@ -4,6 +4,7 @@ import pytest
 
 from headstart.bench.simulated import Fault
 from headstart.core.errors import UserError
+from tests.cache.routes import status
 from tests.support.gateway import ask, headstart, write_config
 from tests.support.waiting import eventually
 
@@ -20,7 +21,7 @@ def config(provider, more="", template=TEMPLATE):
     return f"{provider.toml()}{route}template = {template}\n{more}"
 
 
-def applications(question):
+def filled(question):
     return {
         "messages": [SYSTEM, {"role": "user", "content": f"Q: {question}"}],
         "temperature": 0,
@@ -42,10 +43,6 @@ async def computed(gw, count, headers=None):
     await eventually(done)
 
 
-async def status(gw, body, **options):
-    return (await gw.chat(body, **options)).headers["x-headstart-cache"]
-
-
 async def test_questions_are_answered_ahead_in_the_background_and_not_again_after_a_restart(
     simulated, gateway
 ):
@@ -53,9 +50,8 @@ async def test_questions_are_answered_ahead_in_the_background_and_not_again_afte
     for _ in range(2):
         gw = await gateway(config(provider))
         await computed(gw, 2)
-        assert [await status(gw, applications(question) | {"stream": True}) for question in QUESTIONS] == [
-            "hit"
-        ] * 2
+        for question in QUESTIONS:
+            assert await status(gw, filled(question) | {"stream": True}) == "hit"
         calls = await gw.calls()
         assert (calls[0]["caching"]["layer"], calls[-1]["background"]) == ("precomputed", True)
         await gw.stop()
@@ -71,13 +67,10 @@ async def test_only_the_listed_keys_and_the_very_template_get_them(simulated, ga
     app, other = [{"x-api-key": json.loads(done.stdout)["key"]} for done in made]
     gw = await gateway(toml + "\n[routes.r.cache]")
     await computed(gw, 2, app)
-    body = applications(QUESTIONS[0])
+    body = filled(QUESTIONS[0])
     assert [await status(gw, body, headers=key) for key in (app, other)] == ["hit", "miss"]
-    assert [await status(gw, ask("r", QUESTIONS[0]), headers=key) for key in (app, other, app)] == [
-        "miss",
-        "miss",
-        "hit",
-    ]
+    bare = ask("r", QUESTIONS[0])
+    assert [await status(gw, bare, headers=key) for key in (app, other, app)] == ["miss", "miss", "hit"]
 
 
 async def test_answers_are_refreshed_failures_retried_and_new_questions_noticed(simulated, gateway, tmp_path):
@@ -85,7 +78,7 @@ async def test_answers_are_refreshed_failures_retried_and_new_questions_noticed(
     gw = await gateway(config(provider, 'refresh = "100ms"'))
 
     async def served(question, text):
-        response = await gw.chat(applications(question))
+        response = await gw.chat(filled(question))
         return response.headers["x-headstart-cache"] == "hit" and text in await response.text()
 
     await computed(gw, 2)

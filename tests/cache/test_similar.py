@@ -22,6 +22,7 @@ from headstart.core.handler import collect
 from headstart.embedding.local import LocalEmbedder
 from headstart.wire.answers import read_whole
 from headstart.wire.quirks import Quirks
+from tests.cache.routes import config
 from tests.support.calls import MemoryStore, make_request, make_services
 from tests.support.gateway import ask
 from tests.support.waiting import eventually
@@ -161,7 +162,7 @@ async def test_audits_notice_that_the_answers_have_changed(trained):
 
 
 async def test_a_slow_lookup_does_not_hold_a_call_up_and_is_still_learned_from(trained, monkeypatch):
-    monkeypatch.setattr(layer, "MAX_WAIT", 0.009)
+    monkeypatch.setattr(layer, "MAX_WAIT", 0.001)
     await trained.caches.similar.settled()
     trained.services.embedder.running.clear()
     requests = [make_request(ask("r", new_question("card"))) for _ in range(300)]
@@ -199,12 +200,11 @@ async def late(simulated, gateway, monkeypatch):
     monkeypatch.setattr(layer, "MAX_WAIT", 30)
     model = Model(reply=lambda call: f"About {call.question.split()[0]}")
     provider = await simulated(model)
-    prices = "models.m.prices = { input = 1000, output = 1000 }\n"
-    gw = await gateway(provider.toml() + prices + TOML.replace("a/m", "sim/m").replace("0.1", "1e-9"))
+    gw = await gateway(config(provider, "{ similar = { max_wrong = 0.2, audit = 1e-9 } }"))
     for _ in range(60):
         await gw.chat(ask("r", new_question("card")))
         await gw.core.pipeline.routes.handler("r").similar.settled()
-    monkeypatch.setattr(layer, "MAX_WAIT", 0.009)
+    monkeypatch.setattr(layer, "MAX_WAIT", 0.001)
     embedder.running.clear()
     model.ttft = 600
     return Late(gw, provider, embedder)

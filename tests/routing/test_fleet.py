@@ -28,9 +28,8 @@ async def test_workers_learn_from_each_other_and_count_nothing_twice():
     busy, idle = [await worker(store, slow=Simulated(0.4), fast=fast) for _ in range(2)]
     served = sum(record.model == "fast" for record in await busy.in_turn(100))
     await asyncio.sleep(60)
-    assert [len(each.fleet.profile("sim/fast").series["first_token"]) for each in (busy, idle)] == [
-        served
-    ] * 2
+    for each in busy, idle:
+        assert len(each.fleet.profile("sim/fast").series["first_token"]) == served
     assert (await idle.call()).model == "fast"
     fast.ttft = 2
     await busy.in_turn(5)

@@ -30,9 +30,8 @@ async def test_light_tails_are_left_alone():
 
 @virtual
 async def test_a_backup_too_slow_to_win_is_not_started():
-    records = await World({"a": tailed(0.2, 1, 0.05), "b": Simulated(3)}, AUTO + 'pick = "in-order"').in_turn(
-        600
-    )
+    world = World({"a": tailed(0.2, 1, 0.05), "b": Simulated(3)}, AUTO + 'pick = "in-order"')
+    records = await world.in_turn(600)
     assert extra(records[100:]) < 0.01
 
 

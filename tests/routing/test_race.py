@@ -13,11 +13,9 @@ from headstart.core.events import Batch
 
 IN_ORDER = 'pick = "in-order"\n'
 RACED = IN_ORDER + 'race = { head_start = "300ms" }\n'
-PING, TOKEN, END = (
-    Batch("chat", b"ping", []),
-    Batch("chat", b"token", [], True),
-    Batch("chat", b"end", [], final=True),
-)
+PING = Batch("chat", b"ping", [])
+TOKEN = Batch("chat", b"token", [], token=True)
+END = Batch("chat", b"end", [], final=True)
 
 
 def refusal(status):
@@ -63,7 +61,7 @@ async def test_a_retryable_failure_starts_the_next_target_at_once(settings, erro
 
 @pytest.mark.parametrize("settings", [IN_ORDER, RACED])
 @virtual
-async def test_a_400_does_not(settings):
+async def test_a_400_starts_no_other_target(settings):
     record = await World({"a": Simulated(error=refusal(400)), "b": Simulated()}, settings).call()
     assert (record.status, len(record.attempts)) == (400, 1)
 
@@ -77,17 +75,15 @@ async def test_the_last_error_is_the_calls(settings):
 
 @virtual
 async def test_a_hedges_400_leaves_the_primary_running_and_starts_nothing():
-    record = await World(
-        {"a": Simulated(2), "b": Simulated(error=refusal(400)), "c": Simulated()}, RACED
-    ).call()
+    world = World({"a": Simulated(2), "b": Simulated(error=refusal(400)), "c": Simulated()}, RACED)
+    record = await world.call()
     assert story(record) == [("a", "primary", "ok", 0), ("b", "hedge", "error", 300)]
 
 
 @virtual
 async def test_a_failed_hedge_is_replaced_at_once():
-    record = await World(
-        {"a": Simulated(9), "b": Simulated(error=refusal(500)), "c": Simulated()}, RACED
-    ).call()
+    world = World({"a": Simulated(9), "b": Simulated(error=refusal(500)), "c": Simulated()}, RACED)
+    record = await world.call()
     assert story(record)[2] == ("c", "hedge", "ok", 400)
 
 
@@ -106,9 +102,8 @@ async def test_each_head_start_that_runs_out_starts_the_next_and_losers_stop_at_
 
 @virtual
 async def test_a_quick_primary_runs_alone():
-    assert (
-        len((await World({"a": Simulated(0.29, tokens=500), "b": Simulated()}, RACED).call()).attempts) == 1
-    )
+    record = await World({"a": Simulated(0.29, tokens=500), "b": Simulated()}, RACED).call()
+    assert story(record) == [("a", "primary", "ok", 0)]
 
 
 @virtual

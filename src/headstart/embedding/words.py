@@ -6,7 +6,7 @@ from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
 
 # Scripts written without spaces, where each character has to stand for a word.
 _UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af])")
-_ASKING = ["who", "what", "when", "where", "which", "why", "how", "do", "does", "did", "s"]
+_QUESTION_WORDS = ["who", "what", "when", "where", "which", "why", "how", "do", "does", "did", "s"]
 
 
 class Words:
@@ -19,7 +19,7 @@ class Words:
             .filter(Filter.lowercase())
             .filter(Filter.ascii_fold())
             .filter(Filter.stopword("english"))
-            .filter(Filter.custom_stopword(_ASKING))
+            .filter(Filter.custom_stopword(_QUESTION_WORDS))
             .filter(Filter.stemmer("english"))
             .build()
         )

@@ -17,7 +17,7 @@ from headstart.providers.target import Target
 T = TypeVar("T")
 
 DEFAULT_QUEUE = 100
-_TURN_MEMORY = 10  # turns over which their usual length is averaged
+_TURN_MEMORY = 10  # turns over which their length is averaged, for `retry-after`
 
 
 class Turn:

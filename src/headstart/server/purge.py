@@ -17,16 +17,15 @@ _FILTERS = ("route", "entry")
 def add_purge_routes(app: web.Application, gateway: "Gateway") -> None:
     async def purge(request: web.Request) -> web.Response:
         # A misspelt or empty filter must not turn into a purge of everything.
-        if request.body_exists or any(
-            name not in _FILTERS or not value for name, value in request.query.items()
-        ):
+        understood = all(name in _FILTERS and value for name, value in request.query.items())
+        if request.body_exists or not understood:
             raise BadRequest("say what to purge with ?route=NAME or ?entry=KEY, or nothing for everything")
         cached = [name for name, route in gateway.config.routes.items() if route.cache or route.precompute]
         routes = request.query.getall("route", cached)
         for route in routes:
             if route not in cached:
-                mend = suggestion(route, cached) if cached else "none has"
-                raise NotFound(f"no route named {route!r} has a cache; {mend}")
+                hint = suggestion(route, cached) if cached else "no route has one"
+                raise NotFound(f"no route named {route!r} has a cache; {hint}")
         entries = request.query.getall("entry", [None])
         # Shielded, since a purge that stopped halfway would leave answers in memory.
         return web.json_response({"purged": await asyncio.shield(_purge(gateway, routes, entries))})

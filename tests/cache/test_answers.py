@@ -1,0 +1,42 @@
+import msgspec
+
+from headstart.cache.answers import Answers
+from headstart.cache.entry import Entry
+from tests.support.calls import MemoryStore
+
+
+def entry(name, size):
+    return Entry(name, float("inf"), "call", "a/m", 1.0, 0.0, [], "chat", b"x" * size)
+
+
+async def test_memory_keeps_the_most_recently_used_within_its_bound():
+    store = MemoryStore()
+    answers = Answers("s", 60, 4000, store)
+    for name in "abc":
+        answers.put(entry(name, 1000))
+    answers.in_memory("a")
+    answers.put(entry("d", 1000))
+    answers.put(entry("e", 5000))
+    assert [name for name in "abcde" if answers.in_memory(name)] == ["a", "c", "d"]
+    assert (await answers.get("b")).key == "b"
+    assert store.bounds == {"s": 4000}
+
+
+async def test_another_versions_entry_is_a_miss():
+    store = MemoryStore()
+    store.put("s", "a", msgspec.msgpack.encode([2, *msgspec.structs.astuple(entry("a", 1))]))
+    assert await Answers("s", 60, 4000, store).get("a") is None
+
+
+async def test_an_entry_that_is_purged_while_it_is_read_does_not_stay_in_memory():
+    class PurgedMeanwhile(MemoryStore):
+        async def get(self, space, key):
+            value = await super().get(space, key)
+            await answers.delete(key)
+            answers.forget()
+            return value
+
+    answers = Answers("s", 60, 4000, PurgedMeanwhile())
+    answers.put(entry("a", 1))
+    await answers.reread("a")
+    assert answers.in_memory("a") is None
