@@ -5,7 +5,7 @@ import pytest
 from headstart.bench.simulated import PrefixCache, Reply
 from headstart.config.context import Output
 from headstart.config.schema import Route
-from headstart.context.cap import BREVITY, OutputCap, route_limit
+from headstart.context.cap import BREVITY, OutputCap
 from headstart.core.events import Batch, Text
 from headstart.core.record import AttemptRecord
 from headstart.wire.outline import outline
@@ -123,15 +123,6 @@ async def test_brevity_leaves_a_prewarmed_prompt_cached(api, simulated, gateway)
     await gw.chat(body(api, user("Hello"), rules), path=PATHS[api])
     _, call = provider.received
     assert call.usage.cached_tokens > 1024 and BREVITY in call.prompt
-
-
-def test_the_routes_limit_is_known_before_the_call():
-    def limit(output=None, **fields):
-        route = Route(targets=("sim/model",), max_tokens="short", output=output)
-        return route_limit(make_request(body("chat", user("Hello"), **fields)), make_target(), route)
-
-    assert limit() == limit(Output(reasoning_effort="none")) == 100
-    assert limit(tools=[{"type": "function"}]) is limit(Output(reasoning_effort="low")) is None
 
 
 async def test_an_opening_that_never_ends_is_not_held_without_limit():

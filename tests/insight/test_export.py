@@ -59,10 +59,11 @@ async def test_any_worker_answers_for_all(tmp_path, monkeypatch):
         monkeypatch.setattr(os, "getpid", lambda number=number: number)
         own = Metrics()
         own.observe([call()] * number)
-        workers.append(WorkerFiles(tmp_path, own))
+        workers.append(WorkerFiles(tmp_path, "run", own))
     monkeypatch.undo()
     await workers[1].publish()
     assert [calls_in(await worker.of_all_workers()) for worker in workers] == [3, 3]
+    assert await WorkerFiles(tmp_path, "next", Metrics()).of_all_workers() == []
 
 
 def test_clients_cannot_grow_the_metrics_without_end(monkeypatch):

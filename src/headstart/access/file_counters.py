@@ -1,7 +1,6 @@
 """Balances for the workers of one machine, in their own SQLite file: no call waits behind records."""
 
 import asyncio
-import fcntl
 import sqlite3
 import time
 from collections.abc import Callable
@@ -13,6 +12,7 @@ import msgspec
 
 from headstart.access.balance import Balance, Claim, CountersDown, Denial
 from headstart.access.key import Key
+from headstart.core.files import in_turn
 
 T = TypeVar("T")
 
@@ -53,8 +53,7 @@ class FileCounters:
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self._file, timeout=2, isolation_level=None)
         # SQLite does not wait its turn to switch a new file to WAL, and a failure would read as an outage.
-        with self._file.with_suffix(".lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with in_turn(self._file.with_suffix(".lock")):
             connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("CREATE TABLE IF NOT EXISTS balances_v1 (name TEXT PRIMARY KEY, balance BLOB)")

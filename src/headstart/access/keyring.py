@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import tempfile
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from headstart.access.key import Key, digest_of
-from headstart.core.files import Stamp, stamp_of
+from headstart.core.files import Stamp, stamp_of, write_whole
 from headstart.core.tasks import Tasks
 from headstart.ledger.database import Database, DatabaseUnavailable
 
@@ -109,10 +108,7 @@ class Keyring:
     def _write_copy(self, keys: list[Key]) -> None:
         try:
             self._copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._copy.parent) as folder:
-                draft = Path(folder, self._copy.name)
-                draft.write_bytes(msgspec.json.encode(keys))
-                draft.replace(self._copy)
+            write_whole(self._copy, msgspec.json.encode(keys))
         except OSError as error:
             log.warning("cannot write %s: %s", self._copy, error.strerror)
 

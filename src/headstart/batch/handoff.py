@@ -16,15 +16,15 @@ from headstart.batch.progress import Progress
 from headstart.batch.vendors import VENDORS, Outcome, Vendor, vendor_for
 from headstart.core.errors import CallError, Forbidden, Refused
 from headstart.core.events import Batch, Usage
-from headstart.core.handler import Answer
-from headstart.core.record import AttemptRecord
+from headstart.core.handler import Answer, only
 from headstart.core.request import Request
 from headstart.gateway import Gateway
 from headstart.providers.meter import Meter
 from headstart.providers.target import Target
 from headstart.providers.upstream import PATHS
-from headstart.wire.answers import read_error, read_whole
+from headstart.wire.answers import read_whole
 from headstart.wire.documents import count
+from headstart.wire.errors import read_error
 from headstart.wire.requests import encode
 
 log = logging.getLogger(__name__)
@@ -160,7 +160,7 @@ class Handoff:
     @asynccontextmanager
     async def _replay(self, target: Target, outcome: Outcome, request: Request) -> AsyncIterator[Answer]:
         """A handler that gives what the provider gave, so that the line has an ordinary record."""
-        attempt = AttemptRecord(target=target.name, provider=target.provider.name, model=target.model)
+        attempt = target.attempt("primary", 0)
         request.call.record.attempts.append(attempt)
         api, meter = target.api_for(request.api), Meter(request, attempt)
         if outcome.status != 200:
@@ -175,11 +175,7 @@ class Handoff:
         meter.close(None)
         full_price = await self._gateway.ledger.prices.cost_once_loaded(target.name, attempt.usage)
         attempt.cost_usd = full_price and full_price * DISCOUNT
-
-        async def answer() -> Answer:
-            yield batch
-
-        yield answer()
+        yield only(batch)
 
     async def _retrying(self, step: Callable[[], Awaitable[T]], tries: float = math.inf) -> T:
         """Wait out outages and rate limits: by default for ever, since the results are paid for."""

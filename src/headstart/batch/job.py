@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 
 from headstart.core.errors import CallError, InternalError
 from headstart.core.types import Api, JsonObject
-from headstart.wire.answers import error_body
+from headstart.wire.errors import error_body
 
 log = logging.getLogger(__name__)
 

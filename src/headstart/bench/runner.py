@@ -20,6 +20,7 @@ from headstart.core.events import Usage
 from headstart.core.record import CallRecord
 from headstart.gateway import Gateway
 from headstart.providers.target import Target
+from headstart.wire.output_limit import limit_field
 
 # Saturated: twice the callers bring less than this gain in throughput, and slow the median call by more.
 SATURATION_MARGIN = 1.25
@@ -117,7 +118,7 @@ class Runner:
     async def _call(
         self, contender: Contender, job: Job, timeout: float | None, *, unique: bool, due: float | None = None
     ) -> CallRecord:
-        calls, limit = self.gateway.pipeline, contender.targets[0].quirks.limit_field or "max_tokens"
+        calls, limit = self.gateway.pipeline, limit_field("chat", contender.targets[0].quirks.limit_field)
         body = {"model": contender.model, "stream": True, limit: job.output_tokens}
         body["messages"] = job.prompt(unique=unique)
         arrived = None if due is None else min(due, self.gateway.clock())

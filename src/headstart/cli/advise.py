@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import msgspec
-
 from headstart.cli.options import start_of
+from headstart.cli.output import print_json
 from headstart.config.load import load_config
 
 
@@ -33,6 +32,6 @@ def advise(
     with open_history(settings) as history:
         result = make_advice(settings, recent_calls(history, settings, start, also=route), only=route)
     if json:
-        print(msgspec.json.format(msgspec.json.encode(result).decode()))
+        print_json(result)
     else:
         print_advice(result)

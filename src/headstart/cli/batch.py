@@ -19,6 +19,7 @@ from headstart.batch.jobs import Jobs
 from headstart.batch.output import write_output
 from headstart.batch.reading import Reading
 from headstart.batch.runner import IDLE_SECONDS, run_if_free
+from headstart.cli.output import print_json
 from headstart.cluster.leader import RENEW_SECONDS, leader_of
 from headstart.config.load import load_config
 from headstart.core.errors import UserError
@@ -89,7 +90,7 @@ def batch(
     if json:
         counts = {"total": done.total, "completed": done.completed, "failed": done.failed}
         summary = {"id": done.id, "out": str(out), **counts, "cost_usd": done.cost_usd}
-        print(msgspec.json.encode(summary).decode())
+        print_json(summary)
     else:
         print(f"{done.tally()}. Results are in {out}")
     sys.exit(0 if done.completed else 1)

@@ -15,6 +15,7 @@ from headstart.bench.check import Finding, Subject, against_baseline, against_bu
 from headstart.bench.check_prompts import against_token_budget
 from headstart.bench.results import Results, read_results, to_json
 from headstart.cli.options import start_of
+from headstart.cli.output import print_json
 from headstart.config.budget import Budget
 from headstart.config.load import load_config
 from headstart.config.schema import Config
@@ -150,7 +151,7 @@ def _save(subjects: Sequence[Subject], file: Path) -> None:
 
 def _print(findings: Sequence[Finding], passed: bool, json: bool) -> None:
     if json:
-        print(msgspec.json.format(msgspec.json.encode({"passed": passed, "checks": findings}).decode()))
+        print_json({"passed": passed, "checks": findings})
         return
     console = Console(soft_wrap=True)
     for finding in findings:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
 from rich.console import Console
 from rich.progress import track
 
+from headstart.cli.output import print_json
 from headstart.config.load import load_config
 from headstart.core.errors import UserError
 from headstart.embedding.local import LocalEmbedder
@@ -53,7 +53,7 @@ def index(name: str, path: Path, *, config: Path | None = None, json: bool = Fal
             f'No route can use it yet: add [sources.{name}] with kind = "index" to the configuration.'
         )
     if json:
-        print(msgspec.json.encode(report).decode())
+        print_json(report)
     else:
         print(
             f"{name}: {report.chunks} chunks from {report.files} files "

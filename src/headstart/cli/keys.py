@@ -16,6 +16,7 @@ from rich.text import Text
 from headstart.access import table
 from headstart.access.key import Key, digest_of, new_secret
 from headstart.access.keyring import REFRESH_SECONDS, Keyring
+from headstart.cli.output import print_json
 from headstart.config.load import load_config, suggestion
 from headstart.core.errors import UserError
 from headstart.ledger.database import Database
@@ -71,8 +72,10 @@ def create(
         if not database.write_now(lambda connection: table.add(connection, key)):
             raise UserError(f"the name {name!r} is taken; it stays so after revoking, since records carry it")
         has_admin = any(key.admin and not key.revoked for key in database.read_now(table.all_keys))
-    print(_json({"key": secret, "name": name}) if json else secret)
-    if not json:
+    if json:
+        print_json({"key": secret, "name": name})
+    else:
+        print(secret)
         advice = "" if has_admin else " The dashboard now needs a key made with --admin."
         Console(stderr=True).print(f"Keep it: only its hash is stored.{advice}")
 
@@ -84,7 +87,7 @@ def list_keys(*, config: Path | None = None, json: bool = False) -> None:
         found = database.read_now(table.all_keys)
     if json:
         shown = [{f: v for f, v in msgspec.structs.asdict(key).items() if f != "digest"} for key in found]
-        print(_json({"keys": shown}))
+        print_json({"keys": shown})
         return
     listing = Table(
         "Name", "Kind", "Created", "Routes", "Requests/min", "Tokens/min", "Spent", "Limit", box=None
@@ -106,7 +109,10 @@ def revoke(name: str, *, config: Path | None = None, json: bool = False) -> None
         if not database.write_now(lambda connection: table.revoke(connection, name)):
             names = [key.name for key in database.read_now(table.all_keys)]
             raise UserError(f"there is no key {name!r}" + (f"; {suggestion(name, names)}" if names else ""))
-    print(_json({"revoked": name}) if json else f"Revoked {name}.")
+    if json:
+        print_json({"revoked": name})
+    else:
+        print(f"Revoked {name}.")
 
 
 @contextmanager
@@ -116,7 +122,3 @@ def _changing(file: Path | None) -> Iterator[Database]:
         yield database
         asyncio.run(Keyring(config.data_dir, database).refresh())
     time.sleep(REFRESH_SECONDS * 1.5)  # so that, when the command returns, running gateways know
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()

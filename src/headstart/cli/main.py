@@ -1,5 +1,6 @@
 """The command's entry point. A subcommand's module is imported only when it runs."""
 
+import io
 import sys
 
 from cyclopts import App, Parameter
@@ -29,6 +30,8 @@ def application() -> App:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale: JSON is, and reports draw bars
     try:
         application()()
     except (UserError, CallError) as error:

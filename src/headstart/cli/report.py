@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import msgspec
-
 from headstart.cli.options import start_of
+from headstart.cli.output import print_json
 from headstart.config.load import load_config
 from headstart.ledger.rollup import Dimension
 
@@ -57,7 +56,7 @@ def report(
         rollups = history.rollups(since=start, routes=None if route is None else [route])
     result = make_report(rollups, start, tuple(dict.fromkeys(by)), settings.routes)
     if json:
-        print(msgspec.json.format(msgspec.json.encode(result).decode()))
+        print_json(result)
     elif result.groups:
         from headstart.insight.reports.report_tables import print_report
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import uvloop
 from cyclopts import Parameter, validators
 from rich.console import Console
@@ -18,6 +17,7 @@ from headstart.bench.rightsize.results import Findings
 from headstart.bench.rightsize.router import publish
 from headstart.bench.rightsize.scoring import Method
 from headstart.bench.rightsize.study import Study
+from headstart.cli.output import print_json
 from headstart.config.load import load_config
 from headstart.config.schema import Config
 from headstart.core.errors import UserError
@@ -94,7 +94,7 @@ def rightsize(
     study = Study(route, settings.routes[route], rows, also, judge, shorten, min_quality, train)
     findings = uvloop.run(_run(study, settings, max_tokens, concurrency, max_cost))
     if json:
-        print(msgspec.json.encode(findings).decode())
+        print_json(findings)
     else:
         report.print_findings(findings, Console())
     if html:

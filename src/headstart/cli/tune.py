@@ -6,12 +6,12 @@ from pathlib import Path
 from time import monotonic
 from typing import Annotated
 
-import msgspec
 from cyclopts import Parameter, validators
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from headstart.cli.options import seconds
+from headstart.cli.output import print_json
 from headstart.cli.tune_report import show
 from headstart.config.engine import Engine
 from headstart.config.load import load_config, suggestion
@@ -70,7 +70,7 @@ def tune(
     goal = Goal(name, settings, bits, seconds("--time", time), min_quality, draft)
     findings = asyncio.run(_search(goal, workload, loaded))
     if json:
-        print(msgspec.json.encode(findings).decode())
+        print_json(findings)
     else:
         show(findings, Console())
 

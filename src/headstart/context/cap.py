@@ -21,14 +21,12 @@ from headstart.core.opening import Resumed, until_first_token
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
 from headstart.providers.target import Target
-from headstart.wire.documents import field
+from headstart.wire.abilities import answer_formats
 from headstart.wire.edit import with_system_suffix, with_values
 from headstart.wire.outline import messages_key, outline
 from headstart.wire.output_limit import LIMIT_FIELDS, limit_field
 
 BREVITY = "Be brief: give the answer first, with no preamble, and stop when it is complete."
-
-_FORMAT_PATHS = (("response_format",), ("output_format",), ("text", "format"), ("output_config", "format"))
 
 
 class OutputCap:
@@ -90,12 +88,6 @@ class OutputCap:
         return request.edited(body | dict.fromkeys(own or [limit_field(request.api)], limit))
 
 
-def route_limit(request: Request, target: Target, route: Route) -> int | None:
-    """The limit that the route puts on this request, unless the target turns out to reason unasked."""
-    spared = _reason_to_spare(request, target, route.output or Output())
-    return None if spared else _limit(request, target, route)
-
-
 def _limit(request: Request, target: Target, route: Route) -> int | None:
     cap = TASK_TOKENS[route.max_tokens] if isinstance(route.max_tokens, str) else route.max_tokens
     if cap is None:
@@ -104,14 +96,11 @@ def _limit(request: Request, target: Target, route: Route) -> int | None:
     return None if most and limit > most else limit
 
 
-def _reason_to_spare(
-    request: Request, target: Target, output: Output, seen_reasoning: bool = False
-) -> Spared | None:
+def _reason_to_spare(request: Request, target: Target, output: Output, seen_reasoning: bool) -> Spared | None:
     if not output.cap_structured:
         if outline(request).tools or request.body.get("functions"):
             return "tools"
-        formats = (field(request.body, *path) for path in _FORMAT_PATHS)
-        if any(isinstance(form, dict) and form.get("type") != "text" for form in formats):
+        if any(form.get("type") != "text" for form in answer_formats(request)):
             return "schema"
     if thinking_budget(request) and target.api_for(request.api) == "messages":
         return None  # the one case where reasoning has a bound of its own, to add to the cap

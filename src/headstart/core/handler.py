@@ -18,6 +18,11 @@ Handler: TypeAlias = Callable[[Request], AbstractAsyncContextManager[Answer]]
 AttemptHandler: TypeAlias = Callable[[Request, AttemptRecord], AbstractAsyncContextManager[Answer]]
 
 
+async def only(batch: Batch) -> Answer:
+    """An answer that comes all at once."""
+    yield batch
+
+
 async def collect(handler: Handler, request: Request) -> list[Batch]:
     async with handler(request) as answer:
         return [batch async for batch in answer]

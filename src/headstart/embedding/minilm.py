@@ -24,7 +24,7 @@ class MiniLM:
         self._tokenizer.enable_truncation(MAX_TOKENS)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = (
-            1  # a second makes one text a quarter quicker, for half as much CPU again
+            1  # a second gains a quarter on idle cores, and loses more on busy ones
         )
         self._session = onnxruntime.InferenceSession(
             _fetch("onnx/model_quantized.onnx"), options, providers=["CPUExecutionProvider"]

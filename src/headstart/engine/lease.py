@@ -10,6 +10,7 @@ from typing import IO
 
 import msgspec
 
+from headstart.core.files import write_whole
 from headstart.providers.target import Endpoint
 
 
@@ -38,10 +39,7 @@ class Lease:
         return not alone
 
     def publish(self, endpoint: Endpoint) -> None:
-        part = self._endpoint_file.with_suffix(".part")
-        part.touch(mode=0o600)
-        part.write_bytes(msgspec.json.encode(endpoint))
-        part.replace(self._endpoint_file)
+        write_whole(self._endpoint_file, msgspec.json.encode(endpoint))
 
     def withdraw(self) -> None:
         self._endpoint_file.unlink(missing_ok=True)

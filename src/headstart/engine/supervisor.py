@@ -6,11 +6,12 @@ import logging
 import os
 import shutil
 import time
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from headstart.config.engine import Engine
 from headstart.config.schema import Config
 from headstart.core.errors import CallError, UserError
+from headstart.core.files import folder_name
 from headstart.core.tasks import Tasks
 from headstart.engine import gpu, llamacpp, slots, watchdog
 from headstart.engine.child import POLL_SECONDS
@@ -33,7 +34,7 @@ _LOG_CHECK_SECONDS = 60
 class Supervisor:
     def __init__(self, name: str, settings: Engine, config: Config) -> None:
         self._name, self._settings, self._config = name, settings, config
-        self._folder = config.data_dir / "engines" / quote(name, safe="").replace(".", "%2E")
+        self._folder = config.data_dir / "engines" / folder_name(name)
         # A lease for each set of settings: after a reload, the new engine starts while the old one drains.
         self._lease = Lease(self._folder / _digest(settings, config))
         self._owning: asyncio.Task[None] | None = None

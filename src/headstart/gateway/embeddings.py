@@ -9,7 +9,7 @@ import msgspec
 from headstart.access.limits import Reach
 from headstart.core.errors import BrokenAnswer, CallError, Unsupported
 from headstart.core.events import Batch, Usage
-from headstart.core.handler import Answer
+from headstart.core.handler import Answer, only
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
 from headstart.core.services import Embedder
@@ -52,11 +52,7 @@ async def _embed(
                 raise
     else:
         batch = await _attempt(last, embedder, request)
-    yield _only(batch)
-
-
-async def _only(batch: Batch) -> Answer:
-    yield batch
+    yield only(batch)
 
 
 def _interchangeable(upstreams: Sequence[Upstream], request: Request) -> list[Upstream]:

@@ -18,6 +18,7 @@ class Seat:
 
     index: int = 0
     workers: int = 1
+    run: str = ""  # the same for workers that were started together; empty for one alone
 
     def share(self, slots: int) -> int:
         return slots // self.workers + (self.index < slots % self.workers)

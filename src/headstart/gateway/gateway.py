@@ -75,7 +75,7 @@ class Gateway:
             calls=self.pipeline,
             tasks=self.tasks,
         )
-        self.watch = Watch(config, ledger, self.tasks)
+        self.watch = Watch(config, ledger, self.tasks, seat.run)
         self._fleet, self._screen = Fleet(self.services), Screen(self.services)
 
     @classmethod

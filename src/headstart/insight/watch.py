@@ -17,10 +17,11 @@ PUBLISH_EVERY = 2  # seconds
 
 
 class Watch:
-    def __init__(self, config: Config, ledger: Ledger, tasks: Tasks) -> None:
+    def __init__(self, config: Config, ledger: Ledger, tasks: Tasks, run: str = "") -> None:
+        """`run` is what workers that share their metrics have in common."""
         self._ledger, self._tasks = ledger, tasks
         self._metrics = Metrics()
-        self._workers = WorkerFiles(config.data_dir, self._metrics) if config.server.workers > 1 else None
+        self._workers = WorkerFiles(config.data_dir, run, self._metrics) if run else None
         self._otlp: OtlpThread | None = None
         self.alerter = Alerter(config, ledger.database)
         self.configure(config)

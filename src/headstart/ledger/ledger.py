@@ -56,10 +56,7 @@ class Ledger:
         """Take up a reloaded file's prices, budgets and retention. The database stays the same."""
         self._config = config
         self.prices.configure(config)
-        routes = config.routes.values()
-        targets = [
-            name for route in routes for name in (*route.targets, *(route.easy.targets if route.easy else ()))
-        ]
+        targets = [name for route in config.routes.values() for name in route.all_targets]
         self._tasks.spawn(asyncio.to_thread(self.prices.load, targets))
 
     def record(self, call: CallRecord) -> None:

@@ -14,7 +14,8 @@ from headstart.providers.redact import Redactor
 from headstart.providers.target import Endpoint, Target
 from headstart.providers.transport import Response, Transport
 from headstart.providers.watchdog import Watchdog
-from headstart.wire.answers import AnswerReader, read_error, read_whole
+from headstart.wire.answers import AnswerReader, read_whole
+from headstart.wire.errors import read_error
 from headstart.wire.requests import encode
 
 Locate: TypeAlias = Callable[[str], Awaitable[Endpoint]]  # finds, and if need be starts, a local model

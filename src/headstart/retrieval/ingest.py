@@ -36,7 +36,7 @@ class Ingested(msgspec.Struct, kw_only=True):
     embedded: int = 0
     reused: int = 0
     removed: int = 0
-    unreadable: dict[str, str] = {}  # file -> why; what the index previous of it stays
+    unreadable: dict[str, str] = {}  # file -> why; what the index held of it stays
     ignored: list[str] = []  # files of other kinds
 
 

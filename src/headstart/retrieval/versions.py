@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
 
 from headstart.core.errors import UserError
+from headstart.core.files import folder_name
 
 FORMAT = "v1"  # of the files, the way words are stemmed, and the embedding model
 
@@ -16,7 +16,7 @@ FORMAT = "v1"  # of the files, the way words are stemmed, and the embedding mode
 class IndexVersions:
     def __init__(self, data_dir: Path, name: str) -> None:
         self.name = name
-        self.folder = data_dir / "indexes" / FORMAT / quote(name, safe="").replace(".", "%2E")
+        self.folder = data_dir / "indexes" / FORMAT / folder_name(name)
         self._link = self.folder / "current"
 
     def version(self) -> str | None:

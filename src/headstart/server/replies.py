@@ -10,7 +10,7 @@ from headstart.core.errors import CallError, OverSpent, Refused
 from headstart.core.request import Call
 from headstart.core.types import Api, Header
 from headstart.gateway.recording import phases
-from headstart.wire.answers import error_body
+from headstart.wire.errors import error_body
 
 
 def client_api(request: web.Request) -> Api:

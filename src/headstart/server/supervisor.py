@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import secrets
 import signal
 import sys
 import threading
@@ -28,6 +29,7 @@ LOOK_SECONDS = 0.1  # a signal's handler only takes note, since it may run while
 class Supervisor:
     def __init__(self, loaded: Loaded, listeners: Sequence[socket], on_ready: OnReady) -> None:
         self._loaded, self._listeners = loaded, listeners
+        self._run = secrets.token_hex(8)  # a process id would repeat in a container
         self._workers = [
             self._start(index, on_ready if index == 0 else _quietly) for index in range(len(listeners))
         ]
@@ -58,7 +60,8 @@ class Supervisor:
                 self._workers[index] = self._start(index, _quietly)
 
     def _start(self, index: int, on_ready: OnReady) -> BaseProcess:
-        arguments = (self._loaded, self._listeners[index], Seat(index, len(self._listeners)), on_ready)
+        seat = Seat(index, len(self._listeners), self._run)
+        arguments = (self._loaded, self._listeners[index], seat, on_ready)
         # Spawned, since a fork of a process that has used pyqwest hangs.
         worker = multiprocessing.get_context("spawn").Process(target=_work, args=arguments)
         worker.start()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from headstart.config.providers import Ability
 from headstart.core.errors import Unsupported
 from headstart.core.request import Request
+from headstart.core.types import JsonObject
 from headstart.wire.documents import count, field
 from headstart.wire.fingerprint import BYTES_PER_TOKEN, rough_tokens
 from headstart.wire.outline import outline
@@ -14,6 +15,12 @@ _IMAGES = ("image", "image_url", "input_image")
 _DOCUMENTS = ("document", "file", "input_file")
 _FORMATS = (("response_format",), ("text", "format"), ("output_config", "format"), ("output_format",))
 _MAX_CHARACTERS_PER_TOKEN = 5  # ordinary prose stays under this with any tokenizer
+
+
+def answer_formats(request: Request) -> list[JsonObject]:
+    """What the request says of its answer's form, wherever its API puts that."""
+    forms = (field(request.body, *path) for path in _FORMATS if path[0] in request.body)
+    return [form for form in forms if isinstance(form, dict)]
 
 
 def check_abilities(request: Request, abilities: frozenset[Ability]) -> None:
@@ -52,9 +59,7 @@ def _holds(request: Request, kinds: tuple[str, ...]) -> bool:
 
 
 def _wants_schema(request: Request) -> bool:
-    return any(
-        field(request.body, *path, "type") == "json_schema" for path in _FORMATS if path[0] in request.body
-    )
+    return any(form.get("type") == "json_schema" for form in answer_formats(request))
 
 
 _NEEDS: Mapping[Ability, tuple[str, Callable[[Request], bool]]] = {

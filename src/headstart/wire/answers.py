@@ -12,22 +12,11 @@ from headstart.core.types import Api
 from headstart.wire import documents, sse
 from headstart.wire.chat.whole import without_usage_chunk
 from headstart.wire.codecs import CODECS
-from headstart.wire.errors import error_body, error_document, late_error, read_error
+from headstart.wire.errors import error_document, late_error
 from headstart.wire.ids import new_id
 from headstart.wire.quirks import Quirks
 from headstart.wire.responses import interrupt
 from headstart.wire.writer import Writer
-
-__all__ = [
-    "AnswerReader",
-    "StreamWriter",
-    "assemble",
-    "error_body",
-    "read_error",
-    "read_whole",
-    "whole_answer",
-    "with_fresh_id",
-]
 
 
 class AnswerReader:

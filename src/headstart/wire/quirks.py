@@ -13,9 +13,7 @@ ToolIds: TypeAlias = Literal["any", "short", "plain", "nine"]
 class Quirks(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ask_for_usage: bool = True  # its Chat streams take `stream_options.include_usage`
     output_is_total_less_input: bool = False  # its output count leaves reasoning out
-    done_after_end: bool = (
-        False  # its streams have `[DONE]` even after an error or a Responses terminal event
-    )
+    done_after_end: bool = False  # `[DONE]` follows even an error or a Responses terminal event
     always_stream: bool = False  # it notices a cancelled request only while streaming
     lenient: bool = False  # it may ignore what its model cannot do, where others would refuse it
     prefix_hint: Literal["breakpoints", "cache_key", "engine"] | None = None

@@ -11,6 +11,7 @@ from headstart.core.request import Request
 from headstart.core.types import JsonObject
 from headstart.gateway import Gateway
 from headstart.providers.target import Target
+from headstart.wire.output_limit import limit_field
 
 RETRY_PAUSES = (0.25, 2.0)  # seconds, unless the provider names its own
 MAX_PAUSE = 60.0
@@ -42,7 +43,7 @@ class Asker:
 
     def request(self, model: str, messages: list[JsonObject], max_tokens: int | None = None) -> Request:
         body = {"model": model, "messages": messages, "stream": True}
-        body[self.target(model).quirks.limit_field or "max_tokens"] = max_tokens or self.max_tokens
+        body[limit_field("chat", self.target(model).quirks.limit_field)] = max_tokens or self.max_tokens
         return self.gateway.pipeline.request("chat", body, purpose="rightsize", background=False)
 
     async def ask(self, model: str, messages: list[JsonObject], max_tokens: int | None = None) -> Reply:

@@ -49,8 +49,7 @@ class Study:
 
     @property
     def targets(self) -> list[str]:
-        small = self.route.easy.targets if self.route.easy else ()
-        return list(dict.fromkeys([*self.route.targets, *small, *self.also]))
+        return list(dict.fromkeys([*self.route.all_targets, *self.also]))
 
     async def likely_costs(self, asker: Asker) -> dict[str, float | None]:
         prices, output = asker.gateway.ledger.prices, min(asker.max_tokens, LIKELY_TOKENS)

@@ -1,6 +1,5 @@
 """The child that fetches and converts a model. Progress goes to stderr; the cause of a failure, to stdout."""
 
-import fcntl
 import os
 import signal
 import sys
@@ -10,6 +9,7 @@ import msgspec
 
 from headstart.config.engine import Bits
 from headstart.core.errors import UserError
+from headstart.core.files import in_turn
 from headstart.engine.weights import hub
 from headstart.engine.weights.convert import convert
 from headstart.engine.weights.quantize import bits_of, requantize
@@ -20,8 +20,7 @@ def prepare(source: Source, bits: Bits | None) -> None:
     """Processes take turns, and the file gets its name only when it is whole."""
     target = source.cached(bits)
     target.parent.mkdir(parents=True, exist_ok=True)
-    with (target.parent / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with in_turn(target.parent / "lock"):
         if target.exists():
             return
         for leftover in target.parent.glob("*.part"):

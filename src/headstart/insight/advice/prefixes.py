@@ -31,9 +31,8 @@ def repeated_prefixes(traffic: Traffic) -> Iterator[RepeatedPrefix]:
     prompts = [_block_keys(call) for call in traffic.answered_upstream]
     uses = Counter(key for keys in prompts for key in keys)
     common, began = max(_COMMON_SHARE * len(prompts), _COMMON_CALLS), traffic.calls[0].record.time
-    sightings = {
-        key: (2, began) for key, count in uses.items() if count >= common
-    }  # how often, and when last
+    # How often each was seen, and when last.
+    sightings = {key: (2, began) for key, count in uses.items() if count >= common}
     for call, keys in zip(traffic.answered_upstream, prompts, strict=True):
         counts = []
         for key in keys:

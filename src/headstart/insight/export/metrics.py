@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from headstart.core.files import write_whole
 from headstart.core.record import CallRecord
 from headstart.insight.export.conventions import INSTRUMENTS, Attributes, measurements
 
@@ -49,10 +50,10 @@ class Metrics:
 
 
 class WorkerFiles:
-    """A file for each worker, in their supervisor's folder. A dead worker's stays, so sums never fall."""
+    """A file for each worker, in the folder of their run. A dead worker's stays, so sums never fall."""
 
-    def __init__(self, data_dir: Path, metrics: Metrics) -> None:
-        self._folder = data_dir / "metrics" / str(os.getppid())
+    def __init__(self, data_dir: Path, run: str, metrics: Metrics) -> None:
+        self._folder = data_dir / "metrics" / run
         self._file = self._folder / f"{os.getpid()}.v1"
         self._metrics = metrics
         self._publishing = asyncio.Lock()
@@ -71,9 +72,7 @@ class WorkerFiles:
             for run in self._folder.parent.iterdir():
                 if run != self._folder and run.stat().st_mtime < time.time() - _STALE:
                     shutil.rmtree(run, ignore_errors=True)
-        draft = self._file.with_suffix(".draft")
-        draft.write_bytes(msgspec.msgpack.encode(series))
-        draft.replace(self._file)
+        write_whole(self._file, msgspec.msgpack.encode(series))
 
 
 def _summed(files: Iterable[Path]) -> list[Series]:

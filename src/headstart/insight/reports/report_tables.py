@@ -108,12 +108,11 @@ def _bill(each: Figures) -> list[str]:
     if each.cost_usd is not None:
         cost = ("~" if each.estimated_cost_usd else "") + cost + ("+" if each.unpriced_attempts else "")
     losers_unpriced = each.cost_usd is None and each.lost_attempts
+    losers_cost = dollars(each.loser_cost_usd or (None if losers_unpriced else 0))
     return [
         *(f"{tokens:,}" for tokens in (each.input_tokens, each.cached_tokens, each.output_tokens)),
         cost,
-        f"~{dollars(each.loser_cost_usd)}"
-        if each.loser_cost_usd
-        else dollars(None if losers_unpriced else 0),
+        f"~{losers_cost}" if each.loser_cost_usd else losers_cost,
         dollars(each.background_cost_usd) if each.background_cost_usd else NOTHING,
     ]
 

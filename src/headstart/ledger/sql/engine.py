@@ -1,6 +1,5 @@
 """Connecting, and all that differs between SQLite and PostgreSQL."""
 
-import fcntl
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, func, make_url, select
 
+from headstart.core.files import in_turn
 from headstart.ledger.sql.schema import bring_up_to_date
 
 if TYPE_CHECKING:
@@ -30,8 +30,7 @@ def open_engine(url: str | None, file: Path) -> Engine:
     file = Path(address.database or file)
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # SQLite does not wait its turn to switch a new file to WAL, so workers that start together queue here.
-    with file.with_suffix(".lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with in_turn(file.with_suffix(".lock")):
         return _migrated(_sqlite(address))
 
 

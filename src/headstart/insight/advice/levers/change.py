@@ -17,9 +17,7 @@ class Change(Struct, frozen=True, kw_only=True):
     lever: str  # the route's key
     value: str  # as TOML
     waits: Waits
-    warm_waits: Waits | None = (
-        None  # where the lever does better once it has warmed up; it is ranked by these
-    )
+    warm_waits: Waits | None = None  # if it does better once warmed up; it is ranked by these
     why: str
     cost: str  # what it costs, in money or otherwise
     dollars: Sequence[float | None]  # more for each call that it touches; None without a price
