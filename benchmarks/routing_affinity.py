@@ -12,6 +12,7 @@ import math
 from collections import Counter, OrderedDict
 from pathlib import Path
 from random import Random
+from statistics import mean
 
 from benchmarks.routing_world import Simulated, World, in_virtual_time, percentile
 from headstart.wire.fingerprint import BYTES_PER_TOKEN
@@ -74,6 +75,25 @@ def round_robin(trace, caches) -> int:
     return sum(cache.read(row["hash_ids"]) for row, cache in zip(trace, itertools.cycle(caches)))
 
 
+def busiest_share(records) -> float:
+    return max(Counter(record.model for record in records).values()) * REPLICAS / len(records)
+
+
+def report(trace, capacity, options):
+    blocks = sum(len(row["hash_ids"]) for row in trace)
+    ideal = round_robin(trace, [BlockCache(capacity * REPLICAS)])
+    in_turn = round_robin(trace, [BlockCache(capacity) for _ in range(REPLICAS)])
+    runs = [in_virtual_time(replay(trace, capacity, options.prefill, seed)) for seed in range(options.seeds)]
+    hits = [hits for _, hits in runs]
+    print(
+        f"{capacity:>6g} blocks each: one cache {ideal / blocks:.1%}, round-robin {in_turn / blocks:.1%},"
+        f" ours {mean(hits) / blocks:.1%} ({mean(hits) / ideal:.1%} of one cache,"
+        f" worst seed {min(hits) / ideal:.1%});"
+        f" busiest replica at most {max(busiest_share(records) for records, _ in runs):.2f}x its share;"
+        f" p95 TTFT {percentile((record.ttft_ms for records, _ in runs for record in records), 0.95):.0f} ms"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds traffic/")
@@ -81,22 +101,12 @@ def main():
     parser.add_argument(
         "--capacity", type=float, nargs="+", default=[math.inf, 8000, 2000], help="blocks each"
     )
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
     lines = (options.data / "traffic/mooncake_conversation.jsonl").read_text().splitlines()
     trace = [json.loads(line) for line in lines]
-    blocks = sum(len(row["hash_ids"]) for row in trace)
     for capacity in options.capacity:
-        records, hits = in_virtual_time(replay(trace, capacity, options.prefill, options.seed))
-        ideal = round_robin(trace, [BlockCache(capacity * REPLICAS)])
-        in_turn = round_robin(trace, [BlockCache(capacity) for _ in range(REPLICAS)])
-        busiest = max(Counter(record.model for record in records).values()) * REPLICAS / len(records)
-        print(
-            f"{capacity:>6g} blocks each: one cache {ideal / blocks:.1%}, round-robin {in_turn / blocks:.1%},"
-            f" ours {hits / blocks:.1%} ({hits / ideal:.1%} of one cache);"
-            f" busiest replica {busiest:.2f}x its share;"
-            f" p95 TTFT {percentile((record.ttft_ms for record in records), 0.95):.0f} ms"
-        )
+        report(trace, capacity, options)
 
 
 if __name__ == "__main__":
