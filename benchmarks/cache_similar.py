@@ -2,8 +2,8 @@
 
 A simulated provider answers each question with its label. Calls go one at a time through the cache layers.
 Each text is embedded once for all shuffles, and the lookup's time limit is lifted so that the machine's
-load cannot change the result. --live does neither: it runs a whole gateway, with eight clients and a
-provider whose first token takes 50 ms, and also says how long misses were held up.
+load cannot change the result. --live does neither: it runs a whole gateway, and also says how long misses
+were held up.
 """
 
 import argparse
@@ -30,8 +30,6 @@ from headstart.embedding.local import LocalEmbedder
 from headstart.wire.answers import read_whole
 from headstart.wire.quirks import Quirks
 from tests.support.calls import make_request, make_services
-
-LIVE_CLIENTS, LIVE_TTFT = 8, 0.05
 
 
 class EmbeddedOnce(LocalEmbedder):
@@ -83,14 +81,14 @@ async def layers_alone(answers: dict[str, str], toml: str, seed: int, embedder: 
 
 
 @asynccontextmanager
-async def whole_gateway(answers: dict[str, str], toml: str):
-    model = Model(ttft=LIVE_TTFT, reply=lambda call: answers[call.question])
+async def whole_gateway(answers: dict[str, str], toml: str, ttft: float):
+    model = Model(ttft=ttft, reply=lambda call: answers[call.question])
     async with SimulatedProvider(model) as provider, cold_gateway(provider.toml() + toml) as gateway:
         yield functools.partial(ask, gateway, "r")
 
 
-async def shuffle(answers: dict[str, str], seed: int, max_wrong: float, embedder: EmbeddedOnce | None):
-    toml = f'[routes.r]\ntargets = ["sim/m"]\ncache = {{ similar = {{ max_wrong = {max_wrong} }} }}'
+async def shuffle(answers: dict[str, str], seed: int, options, embedder: EmbeddedOnce | None):
+    toml = f'[routes.r]\ntargets = ["sim/m"]\ncache = {{ similar = {{ max_wrong = {options.max_wrong} }} }}'
     questions, records, wrong = iter(Random(seed).sample(list(answers), len(answers))), [], []
 
     async def client(send):
@@ -99,9 +97,12 @@ async def shuffle(answers: dict[str, str], seed: int, max_wrong: float, embedder
             records.append(record)
             wrong.append(said != answers[question])
 
-    stage = layers_alone(answers, toml, seed, embedder) if embedder else whole_gateway(answers, toml)
+    if embedder:
+        stage, clients = layers_alone(answers, toml, seed, embedder), 1
+    else:
+        stage, clients = whole_gateway(answers, toml, options.ttft), options.clients
     async with stage as send:
-        await asyncio.gather(*[client(send) for _ in range(1 if embedder else LIVE_CLIENTS)])
+        await asyncio.gather(*[client(send) for _ in range(clients)])
     served = [record.cache == "similar" for record in records]
     if not embedder:
         late = sum(record.cache == "similar" and bool(record.attempts) for record in records)
@@ -116,7 +117,7 @@ async def main(options: argparse.Namespace) -> None:
         layer.MAX_WAIT = 60
     for name in options.sets:
         answers = labels(options.data / "paraphrase", name)
-        runs = [await shuffle(answers, seed, options.max_wrong, embedder) for seed in range(options.shuffles)]
+        runs = [await shuffle(answers, seed, options, embedder) for seed in range(options.shuffles)]
         served, later, wrong = zip(*runs, strict=True)
         print(
             f"{name}: served {statistics.mean(served):.1%}, in the second half {statistics.mean(later):.1%};",
@@ -133,4 +134,6 @@ if __name__ == "__main__":
     parser.add_argument("--shuffles", type=int, default=20)
     parser.add_argument("--max-wrong", type=float, default=0.02)
     parser.add_argument("--live", action="store_true")
+    parser.add_argument("--clients", type=int, default=8, help="with --live")
+    parser.add_argument("--ttft", type=float, default=0.05, help="the provider's, in seconds, with --live")
     uvloop.run(main(parser.parse_args()))

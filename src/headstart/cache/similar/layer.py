@@ -39,7 +39,7 @@ MAX_QUESTION = 1000  # characters; the embedding model would not read all of a l
 RELATED = 0.5  # a question further than this from every other is new, whatever its margin
 MAX_PENDING = 4096  # lookups and comparisons; past that, calls go by unseen
 _MAX_QUEUED = 1024  # lookups, which are learned from once a burst is over; older ones are dropped
-_SEARCHED_IN_PLACE = 8192  # questions: about half a millisecond, which is less than a thread would add
+_SEARCHED_ON_LOOP = 8192  # questions: about half a millisecond, which is less than a thread would add
 _KNOWN_SCOPES = 4096
 _SAVE_SECONDS = 10
 _RETRY_SECONDS = 60
@@ -49,8 +49,8 @@ _TOOL_CALL = 0  # the group of answers that call tools: they are rivals, and are
 class Found(Struct):
     vector: Vector
     match: Match | None
-    servable: bool  # if the evidence allows its score
-    entry: Entry | None  # the nearest question's answer, where it does
+    servable: bool  # the match is near enough, agrees in numbers and negation, and calls no tool
+    entry: Entry | None  # the match's answer, if the evidence allows its score too
 
 
 class Lookup(Struct):
@@ -111,9 +111,8 @@ class SimilarCache:
         scope = _as_int64(self._keys.of_body(request, rest, request.caller))
         if not self._seen_before(scope):
             return None
-        return Lookup(
-            self, record, allowed, scope, passage.text, self._spawn(self._find(scope, passage.text))
-        )
+        task = self._spawn(self._find(scope, passage.text))
+        return Lookup(self, record, allowed, scope, passage.text, task)
 
     def learn(self, lookup: Lookup, fresh: Entry) -> None:
         """However late the lookup is."""
@@ -171,7 +170,7 @@ class SimilarCache:
         state = self._memory.state(scope)
         since = max(self._answers.oldest, state.since if state else 0.0)
         index = self._memory.index
-        if len(index) <= _SEARCHED_IN_PLACE:
+        if len(index) <= _SEARCHED_ON_LOOP:
             match = index.match(vector, scope, since)
         else:
             match = await asyncio.to_thread(index.match, vector, scope, since)
