@@ -25,11 +25,11 @@ async def exact(options: argparse.Namespace) -> None:
         SimulatedProvider(Model(reply=100)) as provider,
         cold_gateway(provider.toml() + ROUTE) as gateway,
     ):
-        caches = gateway.pipeline.routes.handler("r")
+        caches = gateway.dispatcher.routes.handler("r")
         entry = caches.exact.in_memory((await ask(gateway, "r", "First"))[1].caching.entry)
         for number in range(options.entries):
             body = {"model": "r", "messages": [{"role": "user", "content": f"Question {number}"}]}
-            key = caches.keys.of(gateway.pipeline.request("chat", body, purpose=""), "")
+            key = caches.keys.of(gateway.dispatcher.request("chat", body, purpose=""), "")
             caches.exact.put(replace(entry, key=key))
             if number % 10_000 == 0:
                 await gateway.ledger.flush()

@@ -24,8 +24,8 @@ async def cold_gateway(toml: str) -> AsyncIterator[Gateway]:
 async def ask(gateway: Gateway, model: str, text: str, system: str = "", **fields) -> tuple[str, CallRecord]:
     messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": text}]
     body = {"model": model, "messages": messages, **fields}
-    request = gateway.pipeline.request("chat", body, purpose="", background=False)
-    return text_of(await collect(gateway.pipeline, request)), request.call.record
+    request = gateway.dispatcher.request("chat", body, purpose="", background=False)
+    return text_of(await collect(gateway.dispatcher, request)), request.call.record
 
 
 def spread(milliseconds: list[float]) -> str:

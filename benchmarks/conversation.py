@@ -54,7 +54,7 @@ async def talk(exchanges, budget, history):
             route = f'[routes.chat]\ntargets = ["sim/large"]\n{context}'
             config = parse_config(f"{provider.toml('sim')}\n[server]\ndata_dir = '{folder}'\n{route}")
             async with Gateway.open(config) as gateway:
-                await take_turns(gateway.pipeline, exchanges, budget if history == "sliding" else None)
+                await take_turns(gateway.dispatcher, exchanges, budget if history == "sliding" else None)
             seen = [call.usage for call in provider.received if call.model == "large"]
             return seen, len(provider.received) - len(seen)
 

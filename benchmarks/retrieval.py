@@ -77,7 +77,7 @@ async def route_over(sources, options):
             retrieve = {{ sources = {list(sources)}, deadline = "5s" }}
         """)
         async with Gateway.open(config) as gateway:
-            yield gateway.pipeline
+            yield gateway.dispatcher
 
 
 async def retrieval_seconds(calls, questions):

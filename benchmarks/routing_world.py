@@ -116,7 +116,7 @@ class World:
         self.lanes = [self._lane(name, handler) for name, handler in targets.items()]
         names = [lane.target.name for lane in self.lanes]
         self.route = parse_config(f"[routes.route]\ntargets = {names}\n{settings}").routes["route"]
-        self.router = Router("route", self.route, self.lanes, _Everyone(), self.fleet, self.services)
+        self.router = Router(self.route, self.lanes, _Everyone(), self.fleet, self.services)
 
     def _lane(self, name, handler):
         target = make_target(f"sim/{name}", **getattr(handler, "settings", {}))

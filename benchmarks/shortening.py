@@ -114,9 +114,9 @@ async def main():
     with tempfile.TemporaryDirectory() as folder:
         config = parse_config(f"{providers}\n[server]\ndata_dir = '{folder}'\n{routes}")
         async with Gateway.open(config) as gateway:
-            await ask(gateway.pipeline, "plain", ["Hello"], 1)  # starts the engine, unmeasured
-            await compare(gateway.pipeline, OUTPUT_ROUTES, beside)
-            await compare(gateway.pipeline, HISTORY_ROUTES, apart)
+            await ask(gateway.dispatcher, "plain", ["Hello"], 1)  # starts the engine, unmeasured
+            await compare(gateway.dispatcher, OUTPUT_ROUTES, beside)
+            await compare(gateway.dispatcher, HISTORY_ROUTES, apart)
 
 
 if __name__ == "__main__":

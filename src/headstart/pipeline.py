@@ -50,7 +50,7 @@ def build_route(name: str, route: Route, parts: Parts) -> Handler:
     if route.prefix_cache or route.prewarm:
         from headstart.cache.prefix import PrefixWatch
 
-        watch = PrefixWatch(name, route, services)
+        watch = PrefixWatch(services)
 
     handler = _build_tier(name, route, route.targets, watch, parts)
     if route.easy:
@@ -59,10 +59,10 @@ def build_route(name: str, route: Route, parts: Parts) -> Handler:
         small = _build_tier(name, route, route.easy.targets, watch, parts)
         handler = EasyOrHard(small, handler, name, route, services)
     if route.cache or route.precompute:
-        from headstart.cache.layers import cached
+        from headstart.cache.layers import Caches
 
         scope = partial(parts.sources.scope, route.retrieve.sources) if route.retrieve else _no_scope
-        handler = cached(handler, name, route, scope, config, services)
+        handler = Caches(handler, name, route, scope, config, services)
     if route.prewarm and watch:
         from headstart.cache.prewarm import keep_warm
 
@@ -75,7 +75,7 @@ def _build_tier(
 ) -> Handler:
     """retrieve -> fit context -> filter, rank, race"""
     lanes = [_build_lane(parts.target(target), route, watch, parts) for target in targets]
-    handler: Handler = Router(name, route, lanes, parts.screen, parts.fleet, parts.services)
+    handler: Handler = Router(route, lanes, parts.screen, parts.fleet, parts.services)
     if route.context:
         from headstart.context.fit import FitContext
 

@@ -65,7 +65,9 @@ async def test_answers_that_differ(judge, one, other):
 async def test_a_model_can_be_the_judge(simulated, gateway, verdict, agreed):
     provider = await simulated(reply=lambda _: verdict)
     gw = await gateway(provider.toml())
-    assert await Judge(None, gw.core.pipeline, "sim/judge").agree("When?", "At noon.", "At midday.") is agreed
+    assert (
+        await Judge(None, gw.core.dispatcher, "sim/judge").agree("When?", "At noon.", "At midday.") is agreed
+    )
     assert "At midday." in provider.received[0].question
     assert [(call["purpose"], call["background"]) for call in await gw.calls()] == [("audit", True)]
 

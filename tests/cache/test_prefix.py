@@ -34,7 +34,7 @@ RULES = prose("rules")
 class Lane:
     def __init__(self, target=None):
         self.now = 0.0
-        watch = PrefixWatch("r", None, make_services(clock=lambda: self.now))
+        watch = PrefixWatch(make_services(clock=lambda: self.now))
         self.hints = PrefixHints(
             lambda sent, _: nullcontext(sent), target or make_target(api="messages"), watch
         )

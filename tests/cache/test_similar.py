@@ -203,7 +203,7 @@ async def late(simulated, gateway, monkeypatch):
     gw = await gateway(config(provider, "{ similar = { max_wrong = 0.2, audit = 1e-9 } }"))
     for _ in range(60):
         await gw.chat(ask("r", new_question("card")))
-        await gw.core.pipeline.routes.handler("r").similar.settled()
+        await gw.core.dispatcher.routes.handler("r").similar.settled()
     monkeypatch.setattr(layer, "MAX_WAIT", 0.001)
     embedder.running.clear()
     model.ttft = 600
@@ -267,7 +267,7 @@ async def test_the_real_embedder_serves_paraphrases_through_a_gateway(simulated,
     for ending, opening, label in itertools.product(
         ["", " today", " in the app", " please", " now"], openings, wishes
     ):
-        await gw.core.pipeline.routes.handler("r").similar.settled()
+        await gw.core.dispatcher.routes.handler("r").similar.settled()
         response = await gw.chat(ask("r", f"{opening} {wishes[label]}{ending}"))
         assert (await response.json())["choices"][0]["message"]["content"] == label
         served.append(response.headers["x-headstart-cache"])

@@ -98,8 +98,8 @@ async def test_workers_divide_a_targets_slots_and_its_queue(simulated, tmp_path)
     async with Gateway.open(config, seat=Seat(index=1, workers=2)) as core:
 
         async def call():
-            async with core.pipeline(
-                core.pipeline.request("chat", ask("sim/m"), purpose="", background=False)
+            async with core.dispatcher(
+                core.dispatcher.request("chat", ask("sim/m"), purpose="", background=False)
             ):
                 pass
 

@@ -28,7 +28,7 @@ async def call_line(gateway: Gateway, job: Job, line: Line, pace: Pace) -> Resul
         try:
             request = request_for(gateway, job, line)
             call_id = request.call.record.id
-            handler: Handler = partial(embed, gateway) if line.endpoint == EMBEDDINGS else gateway.pipeline
+            handler: Handler = partial(embed, gateway) if line.endpoint == EMBEDDINGS else gateway.dispatcher
             result = await perform(gateway, line, request, handler)
         except CallError as error:
             pause = FIRST_PAUSE_SECONDS * 2**failures if error.retry_after is None else error.retry_after
@@ -44,7 +44,7 @@ async def call_line(gateway: Gateway, job: Job, line: Line, pace: Pace) -> Resul
 
 
 def request_for(gateway: Gateway, job: Job, line: Line) -> Request:
-    return gateway.pipeline.request(ENDPOINTS[line.endpoint], line.body, purpose="batch", caller=job.owner)
+    return gateway.dispatcher.request(ENDPOINTS[line.endpoint], line.body, purpose="batch", caller=job.owner)
 
 
 async def perform(gateway: Gateway, line: Line, request: Request, handler: Handler) -> Result:

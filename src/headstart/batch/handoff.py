@@ -79,7 +79,7 @@ class Handoff:
         route, key = request.call.record.route, gateway.keys.named(job.owner)
         if key and (key.revoked or key.limited or not key.allows(route)):
             raise Forbidden(f"half price needs a key that may use {route!r} and has no rate or spend limit")
-        targets = gateway.pipeline.routes.reach(route).targets
+        targets = gateway.dispatcher.routes.reach(route).targets
         target = next((each for each in targets if each.provider.kind in VENDORS), targets[0])
         vendor_for(target, gateway.transport)  # refuses a target without a batch API
         if line.endpoint == EMBEDDINGS:
@@ -144,7 +144,7 @@ class Handoff:
 
     async def _deliver(self, line: Line, target: Target, outcome: Outcome) -> None:
         gateway, job, call_id = self._gateway, self._progress.job, ""
-        recorded = partial(gateway.pipeline.through, partial(self._replay, target, outcome))
+        recorded = partial(gateway.dispatcher.through, partial(self._replay, target, outcome))
         try:
             request = request_for(gateway, job, line)
             call_id = request.call.record.id

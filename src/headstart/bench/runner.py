@@ -91,7 +91,7 @@ class Runner:
         return results
 
     def _route(self, model: str) -> Route:
-        name = self.gateway.pipeline.route_for(model)
+        name = self.gateway.dispatcher.route_for(model)
         return self.gateway.config.routes.get(name) or Route(targets=(model,))
 
     async def _stage(self, contenders: Sequence[Contender], stage: Stage, progress: Progress) -> list[Result]:
@@ -118,7 +118,7 @@ class Runner:
     async def _call(
         self, contender: Contender, job: Job, timeout: float | None, *, unique: bool, due: float | None = None
     ) -> CallRecord:
-        calls, limit = self.gateway.pipeline, limit_field("chat", contender.targets[0].quirks.limit_field)
+        calls, limit = self.gateway.dispatcher, limit_field("chat", contender.targets[0].quirks.limit_field)
         body = {"model": contender.model, "stream": True, limit: job.output_tokens}
         body["messages"] = job.prompt(unique=unique)
         arrived = None if due is None else min(due, self.gateway.clock())

@@ -46,7 +46,7 @@ class Keys:
 
 def _settings(name: str, route: Route, config: Config) -> bytes:
     own = {key: getattr(route, key) for key in route.__struct_fields__ if key not in _DELIVERY_SETTINGS}
-    targets = [*route.targets, *(route.easy.targets if route.easy else ())]
+    targets = route.all_targets
     providers = [config.providers.get(target.partition("/")[0]) for target in targets]
     addresses = [provider and (provider.kind, provider.api, provider.base_url) for provider in providers]
     engines = config.engines if any(target.partition("/")[0] == "local" for target in targets) else None

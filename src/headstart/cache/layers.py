@@ -133,6 +133,3 @@ class Caches:
 
         flight = self._flights[place] = Flight(self._inner, request, self._prices, store)
         return flight.join(request.call)
-
-
-cached = Caches

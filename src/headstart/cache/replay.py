@@ -2,7 +2,7 @@
 
 from headstart.cache.entry import Entry
 from headstart.core.events import Batch, Start
-from headstart.core.handler import Answer
+from headstart.core.handler import Answer, only
 from headstart.core.notes.cache import CacheNote, Layer
 from headstart.core.request import Request
 from headstart.core.services import Store
@@ -31,7 +31,7 @@ class Replays:
         fresh = with_fresh_id(stored)
         if request.api == entry.api == "responses" and request.body.get("store") is not False:
             self._store.put(_ID_SPACE, f"{request.caller}/{_id_of(fresh)}", theirs.encode(), _ID_TTL)
-        return _once(fresh)
+        return only(fresh)
 
     async def with_providers_id(self, request: Request) -> Request:
         """The request itself, unless it continues from a hit."""
@@ -39,10 +39,6 @@ class Replays:
             return request
         theirs = await self._store.get(_ID_SPACE, f"{request.caller}/{previous}")
         return request.edited(request.body | {"previous_response_id": theirs.decode()}) if theirs else request
-
-
-async def _once(batch: Batch) -> Answer:
-    yield batch
 
 
 def _id_of(batch: Batch) -> str:

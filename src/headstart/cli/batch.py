@@ -77,7 +77,7 @@ def batch(
     async def run() -> Job:
         async with Gateway.open(settings) as gateway:
             if model:
-                gateway.pipeline.route_for(model)  # an unknown one stops the command, not each line
+                gateway.dispatcher.route_for(model)  # an unknown one stops the command, not each line
             jobs = Jobs(gateway.ledger.database)
             done = await _follow(gateway, jobs, await _prepare(jobs, job, source, reading, fresh))
             await write_output(jobs, job.id, place)

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 log = logging.getLogger(__name__)
 
 CANCEL_AGAIN_SECONDS = 5  # on Python 3.11, a library's `wait_for` can swallow a cancellation
 
+T = TypeVar("T")
 Job: TypeAlias = Callable[[], Awaitable[object]]
 
 
@@ -19,7 +20,7 @@ class Tasks:
         self._running: set[asyncio.Task[object]] = set()
         self._closers: list[Job] = []
 
-    def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._finished)

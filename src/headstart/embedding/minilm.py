@@ -23,9 +23,8 @@ class MiniLM:
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(MAX_TOKENS)
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = (
-            1  # a second gains a quarter on idle cores, and loses more on busy ones
-        )
+        # A second thread gains a quarter on idle cores, and loses more on busy ones.
+        options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(
             _fetch("onnx/model_quantized.onnx"), options, providers=["CPUExecutionProvider"]
         )

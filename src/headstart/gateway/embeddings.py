@@ -35,7 +35,7 @@ def embed(gateway: Gateway, request: Request) -> AbstractAsyncContextManager[Ans
     record.api, record.stream = "embeddings", False
     upstreams = gateway.upstreams(record.route)
     reach = Reach([upstream.target for upstream in upstreams], attempts=1)
-    return gateway.pipeline.through(partial(_embed, upstreams, gateway.services.embedder), request, reach)
+    return gateway.dispatcher.through(partial(_embed, upstreams, gateway.services.embedder), request, reach)
 
 
 @asynccontextmanager

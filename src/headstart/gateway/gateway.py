@@ -42,7 +42,7 @@ class Gateway:
     config: Config
     registry: Registry
     services: Services
-    pipeline: Dispatcher
+    dispatcher: Dispatcher
     engines: Engines
 
     def __init__(
@@ -62,8 +62,9 @@ class Gateway:
         self._environ = environ
         self._limits = Limits(keys, shared.counters, ledger.prices)
         self._gates = Gates(seat, self.clock)
+        # These three have no routes yet. They serve what outlives a reload, and `_configure` replaces them.
         self._recorder = Recorder(self._keep, shared.salt, config.server.store_text)
-        self.pipeline = Dispatcher(self.clock, self._recorder, self._limits)
+        self.dispatcher = Dispatcher(self.clock, self._recorder, self._limits)
         self.services = Services(
             clock=self.clock,
             random=Random(),
@@ -72,7 +73,7 @@ class Gateway:
             store=shared.store,
             prices=ledger.prices,
             embedder=LocalEmbedder(),
-            calls=self.pipeline,
+            calls=self.dispatcher,
             tasks=self.tasks,
         )
         self.watch = Watch(config, ledger, self.tasks, seat.run)
@@ -94,7 +95,7 @@ class Gateway:
             restoring = gateway.tasks.spawn(gateway._fleet.restore())
             if config.routes:  # only they rank, so only they are worth a slower start
                 await restoring
-            await gateway._take_up(config, gateway.engines)
+            await gateway._configure(config, gateway.engines)
             await ledger.start()
             yield gateway
 
@@ -111,17 +112,17 @@ class Gateway:
                 raise UserError(f"server.{key}: changing it takes a restart")
         recorder, tasks, engines = self._recorder, self.services.tasks, self.engines
         same_engines = config.engines == self.config.engines
-        await self._take_up(config, engines if same_engines else Engines(config))
+        await self._configure(config, engines if same_engines else Engines(config))
         self.ledger.configure(config)
         self.watch.configure(config)
         self.tasks.spawn(_retire(recorder, tasks, None if same_engines else engines))
 
-    async def _take_up(self, config: Config, engines: Engines) -> None:
+    async def _configure(self, config: Config, engines: Engines) -> None:
         self._gates.check(config)
         registry = Registry(config, self._environ, {name: _traits(engines, name) for name in engines.names})
         recorder = Recorder(self._keep, self.services.salt, config.server.store_text)
-        pipeline = Dispatcher(self.clock, recorder, self._limits)
-        services = replace(self.services, calls=pipeline, tasks=Tasks(self.tasks.leads))
+        dispatcher = Dispatcher(self.clock, recorder, self._limits)
+        services = replace(self.services, calls=dispatcher, tasks=Tasks(self.tasks.leads))
         target = lru_cache(MAX_REMEMBERED)(registry.target)
         parts = Parts(
             config,
@@ -135,14 +136,14 @@ class Gateway:
             self._screen,
         )
         try:
-            pipeline.routes = Routes(registry, parts)
+            dispatcher.routes = Routes(registry, parts)
             if any(route.retrieve for route in config.routes.values()):
                 await parts.sources.ready()
         except BaseException:
             await services.tasks.close()
             raise
         self.config, self.registry, self.services, self.engines = config, registry, services, engines
-        self.pipeline, self._recorder = pipeline, recorder
+        self.dispatcher, self._recorder = dispatcher, recorder
 
     def _keep(self, record: CallRecord) -> None:
         if record.caller:

@@ -27,7 +27,7 @@ class Screen(Protocol):
 
 class Router:
     def __init__(
-        self, name: str, route: Route, lanes: Sequence[Lane], screen: Screen, fleet: Fleet, services: Services
+        self, route: Route, lanes: Sequence[Lane], screen: Screen, fleet: Fleet, services: Services
     ) -> None:
         self._total = route.timeouts.total
         self._lanes, self._targets = lanes, [lane.target for lane in lanes]

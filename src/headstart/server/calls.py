@@ -53,7 +53,7 @@ class _Endpoints:
             return error_response(api, error, request.call)
 
     async def _whole(self, request: Request) -> web.Response:
-        async with self._gateway.pipeline(request) as answer:
+        async with self._gateway.dispatcher(request) as answer:
             batches = [batch async for batch in answer]
             body = whole_answer(request, batches)
         headers = call_headers(request.call, batches[0].headers)
@@ -63,7 +63,7 @@ class _Endpoints:
         stream = _Stream(http, request, StreamWriter(request), request.call.arrived)
         self._streams.add(stream)
         try:
-            async with self._gateway.pipeline(request) as answer:
+            async with self._gateway.dispatcher(request) as answer:
                 async for batch in answer:
                     await stream.write(stream.writer.write(batch), batch.headers, batch.final)
         except ConnectionError:

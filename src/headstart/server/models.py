@@ -16,7 +16,7 @@ def add_model_routes(app: web.Application, gateway: Gateway) -> None:
 
 
 async def _list_models(gateway: Gateway, http: web.Request) -> web.Response:
-    names = [name for name in gateway.pipeline.routes.models() if _may_use(gateway, http, name)]
+    names = [name for name in gateway.dispatcher.routes.models() if _may_use(gateway, http, name)]
     first, last = (names[0], names[-1]) if names else (None, None)
     paging = {"has_more": False, "first_id": first, "last_id": last}
     return web.json_response({"object": "list", "data": list(map(_describe, names)), **paging})
@@ -30,7 +30,7 @@ async def _show_model(gateway: Gateway, http: web.Request) -> web.Response:
 
 
 def _may_use(gateway: Gateway, http: web.Request, model: str) -> bool:
-    route, key = gateway.pipeline.routes.name_for(model), gateway.keys.named(http[CALLER])
+    route, key = gateway.dispatcher.routes.name_for(model), gateway.keys.named(http[CALLER])
     return key is None or key.allows(route)
 
 

@@ -37,7 +37,7 @@ async def _purge(gateway: "Gateway", routes: list[str], entries: list[str] | lis
     from headstart.cache.layers import Caches
     from headstart.cache.purges import SPREAD_SECONDS
 
-    handlers = [gateway.pipeline.routes.handler(route) for route in routes]
+    handlers = [gateway.dispatcher.routes.handler(route) for route in routes]
     caches = [handler for handler in handlers if isinstance(handler, Caches)]
     purged = sum([await cache.purges.purge(entry) for cache in caches for entry in entries])
     server = gateway.config.server

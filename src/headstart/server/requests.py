@@ -20,7 +20,7 @@ async def read_request(gateway: Gateway, http: web.Request, api: Api, *, embeds:
         raise BadRequest("`model` is required: a route's name, provider/model, or local")
     if not embeds:
         _check_chat(api, body)
-    request = gateway.pipeline.request(
+    request = gateway.dispatcher.request(
         api, body, purpose="", caller=http[CALLER], headers=http.headers, background=False, arrived=arrived
     )
     request.raw = raw

@@ -37,14 +37,14 @@ class Asker:
 
     def target(self, model: str) -> Target:
         """The target that `model` names, or the first of the route that it names."""
-        name = self.gateway.pipeline.route_for(model)
+        name = self.gateway.dispatcher.route_for(model)
         route = self.gateway.config.routes.get(name)
         return self.gateway.registry.target(route.targets[0] if route else name)
 
     def request(self, model: str, messages: list[JsonObject], max_tokens: int | None = None) -> Request:
         body = {"model": model, "messages": messages, "stream": True}
         body[limit_field("chat", self.target(model).quirks.limit_field)] = max_tokens or self.max_tokens
-        return self.gateway.pipeline.request("chat", body, purpose="rightsize", background=False)
+        return self.gateway.dispatcher.request("chat", body, purpose="rightsize", background=False)
 
     async def ask(self, model: str, messages: list[JsonObject], max_tokens: int | None = None) -> Reply:
         pauses = list(RETRY_PAUSES)
@@ -52,7 +52,7 @@ class Asker:
             request = self.request(model, messages, max_tokens)
             self.records.append(record := request.call.record)
             try:
-                batches = await collect(self.gateway.pipeline, request)
+                batches = await collect(self.gateway.dispatcher, request)
             except CallError as error:
                 never_up = isinstance(error, ConnectFailed) and model not in self._reached
                 if never_up or not pauses or error.status not in _TRANSIENT:

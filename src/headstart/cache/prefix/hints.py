@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Literal, TypeAlias
 
 from headstart.cache.prefix.breakpoints import with_breakpoints
 from headstart.cache.prefix.cuts import Cut, cuts
@@ -12,9 +13,12 @@ from headstart.core.handler import Answer, AttemptHandler
 from headstart.core.notes.cache import PrefixNote
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
+from headstart.core.types import Api
 from headstart.providers.target import Target
 from headstart.wire.fingerprint import BYTES_PER_TOKEN, prompt_bytes
 from headstart.wire.outline import outline
+
+Hint: TypeAlias = Literal["breakpoints", "cache_key"]
 
 USUAL_MIN_TOKENS = 1024
 ENGINE_MIN_TOKENS = 128  # the local engine keeps any prefix; below this there is little to account for
@@ -61,12 +65,22 @@ def shortest_prefix(target: Target) -> int:
     return (target.settings.min_cache_tokens or usual) * BYTES_PER_TOKEN
 
 
-def hinted(request: Request, target: Target, repeat: Repeat, salt: bytes) -> Request:
-    """The request itself where there is nothing to add, as for engines, which keep what they have read."""
-    least, api, hint = shortest_prefix(target), target.api_for(request.api), target.quirks.prefix_hint
-    if not repeat.seen or repeat.seen[-1].size < least or hint == "engine":
-        return request
+def hint_for(target: Target, clients_api: Api) -> Hint | None:
+    """How the target is asked to cache a prefix. Engines need no asking: they keep what they have read."""
+    api, hint = target.api_for(clients_api), target.quirks.prefix_hint
+    if hint == "engine":
+        return None
     if api == "messages" or (hint == "breakpoints" and api == "chat"):
+        return "breakpoints"
+    return "cache_key" if hint == "cache_key" else None
+
+
+def hinted(request: Request, target: Target, repeat: Repeat, salt: bytes) -> Request:
+    """The request itself where there is nothing to add."""
+    least, hint = shortest_prefix(target), hint_for(target, request.api)
+    if not repeat.seen or repeat.seen[-1].size < least:
+        return request
+    if hint == "breakpoints":
         return with_breakpoints(request, [cut for cut in _worth_marking(repeat) if cut.size >= least])
     if hint == "cache_key" and not request.body.get("prompt_cache_key"):
         owner = b"" if repeat.declared else request.caller.encode()

@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from headstart.cache.prefix.cuts import Cut, cuts
 from headstart.cache.prefix.drift import drift, head, locate
-from headstart.config.schema import Route
 from headstart.core.notes.cache import PrefixNote
 from headstart.core.recent import Recent
 from headstart.core.request import Request
@@ -40,7 +39,7 @@ class _Prompt(Struct, gc=False):
 
 
 class PrefixWatch:
-    def __init__(self, name: str, route: Route, services: Services) -> None:
+    def __init__(self, services: Services) -> None:
         self.services = services
         self.calls = 0  # attempts made for clients, by which pre-warming knows that there is traffic
         self._sightings: Recent[int, _Sighting] = Recent(MAX_SIGHTINGS)

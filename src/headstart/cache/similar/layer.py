@@ -5,7 +5,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Coroutine
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -158,7 +158,7 @@ class SimilarCache:
         return seen
 
     def _spawn(self, work: Coroutine[object, object, T]) -> asyncio.Task[T]:
-        task = cast("asyncio.Task[T]", self._services.tasks.spawn(work))
+        task = self._services.tasks.spawn(work)
         self._pending.add(task)
         task.add_done_callback(self._pending.discard)
         return task

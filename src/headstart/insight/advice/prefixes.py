@@ -2,18 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal, TypeAlias, cast
+from typing import cast
 
 from msgspec import Struct
 
-from headstart.cache.prefix.hints import shortest_prefix
+from headstart.cache.prefix.hints import Hint, hint_for, shortest_prefix
 from headstart.cache.prefix.watch import PROVIDER_TTL
 from headstart.core.types import Api
 from headstart.insight.advice.traffic import Traffic, UpstreamCall
 from headstart.providers.target import Target
 from headstart.wire.fingerprint import BLOCK_BYTES, split_hashes
-
-Hint: TypeAlias = Literal["breakpoints", "cache_key"]
 
 # A prefix of this many of the calls was in use before the sample began, so it is cached from the start.
 _COMMON_SHARE, _COMMON_CALLS = 0.1, 10
@@ -42,14 +40,7 @@ def repeated_prefixes(traffic: Traffic) -> Iterator[RepeatedPrefix]:
         target = traffic.targets.get(call.target)
         if target and (seen := _tokens(sum(count >= 1 for count in counts), call, target)):
             cacheable = _tokens(sum(count >= 2 for count in counts), call, target)
-            yield RepeatedPrefix(call, _hint(target, cast(Api, call.record.api)), seen, cacheable)
-
-
-def _hint(target: Target, clients_api: Api) -> Hint | None:
-    api, hint = target.api_for(clients_api), target.quirks.prefix_hint
-    if api == "messages" or (hint == "breakpoints" and api == "chat"):
-        return "breakpoints"
-    return "cache_key" if hint == "cache_key" else None
+            yield RepeatedPrefix(call, hint_for(target, cast(Api, call.record.api)), seen, cacheable)
 
 
 def _block_keys(call: UpstreamCall) -> list[int]:

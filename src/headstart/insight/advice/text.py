@@ -41,7 +41,8 @@ def _lines(report: AdviceReport) -> Iterator[Line]:
 
 def _route(route: Diagnosis) -> Iterator[Line]:
     tails = f"; p95 TTFT {duration(route.ttft_p95_ms)}, total {duration(route.total_p95_ms)}"
-    yield Line(f"{route.route}: {route.calls:,} calls{tails if route.parts else ''}", "bold")
+    calls = "1 call" if route.calls == 1 else f"{route.calls:,} calls"
+    yield Line(f"{route.route}: {calls}{tails if route.parts else ''}", "bold")
     if route.parts:
         width = max(len(part.name) for part in route.parts)
         yield Line(f"  {'':{width}}  {'usual':>8}  {'slow':>8}", "dim")
