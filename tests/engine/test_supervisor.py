@@ -89,8 +89,8 @@ async def test_a_hung_engine_is_restarted(engines, toy, monkeypatch, caplog):
     [first] = children()
     monkeypatch.setattr(watchdog, "HEALTH_SECONDS", 60)  # for its successor
     first.suspend()
-    await eventually(lambda: gone(first))
-    assert await say(await local.endpoint("default"))
+    await eventually(lambda: set(children()) - {first})
+    assert gone(first) and await say(await local.endpoint("default"))
     assert "local/default stopped answering /health" in caplog.text
 
 
