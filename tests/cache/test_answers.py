@@ -1,3 +1,5 @@
+import time
+
 import msgspec
 
 from headstart.cache.answers import Answers
@@ -20,6 +22,16 @@ async def test_memory_keeps_the_most_recently_used_within_its_bound():
     assert [name for name in "abcde" if answers.in_memory(name)] == ["a", "c", "d"]
     assert (await answers.get("b")).key == "b"
     assert store.bounds == {"s": 4000}
+
+
+def test_expired_answers_leave_the_memory_long_before_it_is_full():
+    answers = Answers("s", 60, 1 << 20, MemoryStore())
+    answers.put(msgspec.structs.replace(entry("old", 1), asked=time.time() - 30))
+    answers.put(entry("young", 1))
+    answers.ttl = 10
+    answers.put(entry("new", 1))
+    answers.ttl = 60  # so it would be served again, had it been kept
+    assert [name for name in ("old", "young", "new") if answers.in_memory(name)] == ["young", "new"]
 
 
 async def test_another_versions_entry_is_a_miss():

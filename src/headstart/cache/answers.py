@@ -41,14 +41,13 @@ class Answers:
         if stored is None or entry is None or (held and held.asked >= entry.asked):
             return held
         # Into the memory as it was: a purge during the read must not be undone.
-        memory.put(key, stored, len(stored) + _BOOKKEEPING_BYTES)
+        self._hold(memory, key, stored)
         return entry
 
     def put(self, entry: Entry) -> None:
         encoded = msgspec.msgpack.encode(entry)
-        size = len(encoded) + _BOOKKEEPING_BYTES
-        if size <= self._max_size and entry.asked > self.oldest:
-            self._memory.put(entry.key, encoded, size)
+        if len(encoded) + _BOOKKEEPING_BYTES <= self._max_size and entry.asked > self.oldest:
+            self._hold(self._memory, entry.key, encoded)
             self._store.put(self._space, entry.key, encoded, self.ttl)
 
     async def delete(self, key: str | None) -> int:
@@ -59,6 +58,10 @@ class Answers:
     def forget(self) -> None:
         """Empty the memory, so that only what is still in the store is served."""
         self._memory = Recent(self._max_size)
+
+    def _hold(self, memory: Recent[str, bytes], key: str, encoded: bytes) -> None:
+        memory.forget_while(lambda held: self._live(held) is None)  # or expired answers would fill it
+        memory.put(key, encoded, len(encoded) + _BOOKKEEPING_BYTES)
 
     def _live(self, encoded: bytes | None) -> Entry | None:
         entry = decoded(encoded, Entry)

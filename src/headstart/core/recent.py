@@ -1,7 +1,7 @@
 """A mapping of bounded size that forgets what was used longest ago."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -25,4 +25,13 @@ class Recent(Generic[K, V]):
         self._entries[key] = value, weight
         self._free -= weight
         while self._free < 0:
-            self._free += self._entries.popitem(last=False)[1][1]
+            self._forget_one()
+
+    def forget_while(self, stale: Callable[[V], bool]) -> None:
+        """From what was used longest ago, up to the first that is not `stale`."""
+        while self._entries and stale(next(iter(self._entries.values()))[0]):
+            self._forget_one()
+
+    def _forget_one(self) -> None:
+        _, (_, weight) = self._entries.popitem(last=False)
+        self._free += weight
