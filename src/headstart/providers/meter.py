@@ -6,6 +6,9 @@ from headstart.core.notes.engine import EngineTimings
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
 from headstart.wire.fingerprint import BYTES_PER_TOKEN, rough_tokens
+from headstart.wire.output_limit import UNKNOWN_MAX_OUTPUT, output_limit
+
+UNSEEN_TOKENS_PER_SECOND = 100  # assumed of an unstreamed answer that never arrived, but may be billed
 
 
 class Meter:
@@ -16,7 +19,11 @@ class Meter:
         self._first_token = self._last_token = self._longest_gap = 0.0
         self._token_batches = self._characters = 0
         self._reasoned_aloud = False
-        self.sent = self.complete = False
+        self._sent_at: float | None = None
+        self._unstreamed = self.complete = False
+
+    def sending(self, *, stream: bool) -> None:
+        self._sent_at, self._unstreamed = self._clock(), not stream
 
     def headers(self, status: int, connect_ms: float) -> None:
         attempt = self._attempt
@@ -61,21 +68,24 @@ class Meter:
             attempt.fail(error)
         unbilled = isinstance(error, ConnectFailed | Refused) and not self._token_batches
         reported = self.complete and attempt.usage.input_tokens
-        if self.sent and not unbilled and not reported:
-            self._estimate_usage()
+        if self._sent_at is not None and not unbilled and not reported:
+            self._estimate_usage(self._sent_at)
         if self._token_batches > 1:
             self._measure_generation()
 
-    def _estimate_usage(self) -> None:
+    def _estimate_usage(self, sent_at: float) -> None:
         known = self._attempt.usage
-        seen = max(self._token_batches, self._characters // BYTES_PER_TOKEN)
+        output = max(self._token_batches, self._characters // BYTES_PER_TOKEN)
+        if self._unstreamed and not self._attempt.streamed and not self.complete:
+            written = int((self._clock() - sent_at) * UNSEEN_TOKENS_PER_SECOND)
+            output = min(written, output_limit(self._request) or UNKNOWN_MAX_OUTPUT)
         self._attempt.estimated = True
         self._attempt.usage = Usage(
             input_tokens=known.input_tokens or rough_tokens(self._request),
             cached_tokens=known.cached_tokens,
             cache_write_tokens=known.cache_write_tokens,
             cache_write_1h_tokens=known.cache_write_1h_tokens,
-            output_tokens=max(known.output_tokens, seen),
+            output_tokens=max(known.output_tokens, output),
         )
 
     def _measure_generation(self) -> None:

@@ -127,7 +127,7 @@ class _Exchange:
 
         endpoint = await self._upstream.endpoint()
         self._redactor = Redactor(endpoint.key)
-        self._meter.sent = True
+        self._meter.sending(stream=stream)
         response = await self._upstream.post(endpoint, PATHS[self._api], outgoing.headers, outgoing.body)
         self._response, self._open = response, True
         self._meter.headers(response.status, response.connect_ms)

@@ -6,6 +6,8 @@ from headstart.core.request import Request
 from headstart.core.types import Api
 from headstart.wire.documents import count
 
+UNKNOWN_MAX_OUTPUT = 4096  # for estimates, where nothing says how long an answer may be
+
 # Where a request sets several, the first decides.
 LIMIT_FIELDS: Mapping[Api, tuple[str, ...]] = {
     "chat": ("max_completion_tokens", "max_tokens"),
