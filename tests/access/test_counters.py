@@ -44,17 +44,43 @@ async def test_limits_do_not_multiply(workers, limits, passed, limit):
     assert all(denial.wait > 0 for denial in denials)
 
 
+@pytest.mark.parametrize("limits", [{"rpm": 6}, {"tpm": 600}, {"spend_limit": 1.5}])
+async def test_background_calls_leave_half_of_each_limit_to_the_others(workers, limits):
+    async def passed(background):
+        claim = Claim(100, 0.25, background=background)
+        return [await workers[0].reserve(key(**limits), claim) for _ in range(8)].count(None)
+
+    assert [await passed(background=True), await passed(background=False)] == [3, 3]
+
+
+@pytest.mark.parametrize("limits", [{"rpm": 1}, {"tpm": 150}, {"spend_limit": 0.3}])
+async def test_a_background_call_of_over_half_a_limit_passes_alone(workers, limits):
+    claim = Claim(100, 0.25, background=True)
+    assert [bool(await workers[0].reserve(key(**limits), claim)) for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize("workers", ["redis"], indirect=True)
+async def test_settling_twice_or_without_a_reservation_frees_no_other_calls_money(workers):
+    limited, counters = key(spend_limit=1.0), workers[0]
+    first, second, never = (Claim(0, 0.5, call=call) for call in "abc")
+    assert [await counters.reserve(limited, claim) for claim in (first, second)] == [None, None]
+    for claim in (first, first, never):
+        await counters.settle(limited, claim, Claim(0, 0.0))
+    assert (await counters.reserve(limited, Claim(0, 0.75))).limit == "held"
+    assert await counters.reserve(limited, Claim(0, 0.5)) is None
+
+
 async def test_any_run_of_calls_is_judged_as_the_arithmetic_says(workers):
     rng, limited, model, holding = random.Random(1), key(spend_limit=20.0), Balance(), []
     verdicts = set()
-    for _ in range(300):
+    for number in range(300):
         if holding and rng.random() < 0.45:
             claim = holding.pop(rng.randrange(len(holding)))
             used = Claim(0, claim.dollars * rng.choice([0, 0.25, 0.5]))
             await rng.choice(workers).settle(limited, claim, used)
             model.settle(limited, claim, used, 0)
             continue
-        claim = Claim(0, rng.randrange(1, 12) / 4)
+        claim = Claim(0, rng.randrange(1, 12) / 4, call=str(number), background=rng.random() < 0.3)
         denial = await rng.choice(workers).reserve(limited, claim)
         assert denial == model.reserve(limited, claim, 0)
         verdicts.add(denial and denial.limit)

@@ -125,6 +125,29 @@ async def test_the_spend_limit_holds_under_concurrent_calls_and_after_a_restart(
     assert (await gw.chat(ask("sim/m", max_tokens=4), headers=key)).status == 200
 
 
+async def test_an_attempt_that_breaks_before_a_fallback_is_reserved_for(gateway, simulated):
+    broken, sound = await simulated(reply=10, faults=[Fault("reset", after=9)]), await simulated(reply=10)
+    route = '[routes.r]\ntargets = ["broken/m", "sound/m"]\npick = "in-order"\ncache = {}'
+    gw = await gateway(broken.toml("broken") + PRICED + sound.toml("sound") + PRICED + route)
+    key = await make_key(gw, "app", spend_limit=0.55)
+    bodies = [ask("r", f"Question {number}", max_tokens=10) for number in range(10)]
+    await asyncio.gather(*(gw.chat(body, headers=key) for body in bodies))
+    await gw.stop()
+    assert 0.2 < gw.core.keys.named("app").spent <= 0.55
+
+
+async def test_leaving_an_unstreamed_call_does_not_make_it_free(gateway, simulated):
+    provider = await simulated(ttft=60)
+    gw = await gateway(provider.toml("sim") + PRICED)
+    key, body = await make_key(gw, "app", spend_limit=0.08), ask("sim/m", max_tokens=5)
+    leaver = asyncio.create_task(gw.chat(body, headers=key))
+    await provider.until(lambda: provider.open)
+    await asyncio.sleep(0.1)
+    leaver.cancel()
+    assert await eventually(lambda: gw.core.keys.named("app").spent) == pytest.approx(0.05)
+    assert "insufficient_quota" in await (await gw.chat(body, headers=key)).text()
+
+
 async def test_a_spend_limit_cannot_be_kept_without_a_price(gateway, simulated):
     gw = await gateway((await simulated()).toml("sim"))
     response = await gw.chat(ask("sim/m"), headers=await make_key(gw, "app", spend_limit=1))

@@ -10,12 +10,15 @@ from headstart.access.key import Key
 MINUTE = 60
 HOUR = 3600
 ROUNDING = 1e-9  # dollars: three calls of 0.1 fit into 0.3
+BACKGROUND_SHARE = 0.5  # of each limit; the rest is kept for calls that somebody is waiting for
 
 
 class Claim(Struct, frozen=True):
     tokens: int
     dollars: float
     hour: int = 0  # when it was made. It lapses after the next, in case its worker has been killed.
+    call: str = ""
+    background: bool = False
 
 
 class Denial(Struct, frozen=True):
@@ -25,6 +28,10 @@ class Denial(Struct, frozen=True):
 
 class CountersDown(Exception):
     """The shared counters cannot be reached."""
+
+
+class Unanswered(CountersDown):
+    """They were asked, and may have made the change. Counters that raise this settle a claim only once."""
 
 
 class Counters(Protocol):
@@ -51,12 +58,13 @@ class Balance(Struct):
         left = math.inf if key.spend_limit is None else key.spend_limit - self.spent + ROUNDING
         if claim.dollars > left:
             return Denial("spent")
-        if claim.dollars + sum(self.held.values()) > left:
+        share, held = BACKGROUND_SHARE if claim.background else 1, sum(self.held.values())
+        if held > ROUNDING and claim.dollars + held > left * share:
             return Denial("held", 1.0)
-        if key.rpm and (over := self.requests + 1 - key.rpm) > 0:
+        if key.rpm and (over := self.requests + 1 - max(1, key.rpm * share)) > 0:
             return Denial("rpm", over / key.rpm * MINUTE)
         # A call larger than the whole bucket passes when the bucket is empty.
-        if key.tpm and (over := self.tokens + min(claim.tokens, key.tpm) - key.tpm) > 0:
+        if key.tpm and (over := self.tokens - max(0, key.tpm * share - claim.tokens)) > 0:
             return Denial("tpm", over / key.tpm * MINUTE)
         self.requests += 1
         self.tokens += claim.tokens

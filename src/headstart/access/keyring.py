@@ -37,7 +37,8 @@ class Keyring:
     @asynccontextmanager
     async def open(cls, data_dir: Path, database: Database) -> AsyncIterator[Self]:
         keyring, tasks = cls(data_dir, database), Tasks()
-        if database.exists() and (not keyring._read_copy() or database.url):
+        has_copy = keyring._read_copy()
+        if database.url or (database.exists() and not has_copy):
             await keyring.refresh()
         tasks.every(REFRESH_SECONDS, keyring._refresh_if_stale)
         try:
@@ -56,7 +57,9 @@ class Keyring:
         return self._by_digest.get(digest_of(secret))
 
     def named(self, name: str) -> Key | None:
-        return self._by_name.get(name)
+        """With what it has spent that the database has yet to learn of."""
+        key, unsaved = self._by_name.get(name), self._unsaved.get(name)
+        return msgspec.structs.replace(key, spent=key.spent + unsaved) if key and unsaved else key
 
     def charge(self, name: str, dollars: float) -> None:
         self._unsaved[name] += dollars
@@ -77,16 +80,21 @@ class Keyring:
             await self._refresh()
 
     async def _refresh(self) -> None:
-        saving, self._unsaved = self._unsaved, defaultdict(float)
+        saving = dict(self._unsaved)
         run = self._database.write if saving else self._database.read
         try:
             keys = await run(lambda connection: _charge_and_read(connection, saving))
+            if not keys and (known := self._copied):  # keys are never deleted, so the database is a new one
+                log.warning("the database has no keys: it gets those in %s", self._copy)
+                keys = await self._database.write(lambda connection: _restore(connection, known, saving))
         except DatabaseUnavailable as error:
             log.debug("keys stay as they were: %s", error)  # the ledger reports the outage
             self._stamp = None
-            for name, dollars in saving.items():
-                self.charge(name, dollars)
             return
+        for name, dollars in saving.items():
+            self._unsaved[name] -= dollars
+            if not self._unsaved[name]:
+                del self._unsaved[name]
         self._index(keys)
         if keys != self._copied:
             self._copied = keys
@@ -118,3 +126,11 @@ def _charge_and_read(connection: "Connection", spent: Mapping[str, float]) -> li
 
     table.charge(connection, spent)
     return table.all_keys(connection)
+
+
+def _restore(connection: "Connection", keys: list[Key], spent: Mapping[str, float]) -> list[Key]:
+    from headstart.access import table
+
+    for key in keys:
+        table.add(connection, key)
+    return _charge_and_read(connection, spent)

@@ -7,10 +7,11 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from headstart.access.allowance import LocalAllowance
-from headstart.access.balance import HOUR, Claim, Counters, CountersDown, Denial
+from headstart.access.balance import HOUR, Claim, Counters, CountersDown, Denial, Unanswered
 from headstart.access.key import Key
 from headstart.access.keyring import Keyring
-from headstart.core.errors import CallError, Forbidden, OverSpent, RateLimited, Unauthorized
+from headstart.access.releases import Releases
+from headstart.core.errors import CallError, Forbidden, OverKeyLimit, OverSpent, Unauthorized
 from headstart.core.events import Usage
 from headstart.core.handler import Answer, Handler
 from headstart.core.record import CallRecord
@@ -21,7 +22,7 @@ from headstart.providers.target import Target
 from headstart.wire.documents import count
 from headstart.wire.fingerprint import prompt_bytes
 from headstart.wire.outline import outline
-from headstart.wire.output_limit import output_limit
+from headstart.wire.output_limit import UNKNOWN_MAX_OUTPUT, output_limit
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +30,11 @@ log = logging.getLogger(__name__)
 BYTES_PER_TOKEN = 3
 TOKENS_PER_ATTACHMENT = 2000
 USUAL_OUTPUT_TOKENS = 1024  # held against the token rate where a request sets no limit
-UNKNOWN_MAX_OUTPUT = 4096  # held against the spend limit where neither the request nor the model has one
 
 
 class Reach(NamedTuple):
     targets: Sequence[Target]
-    attempts: int
+    attempts: int  # at each
 
 
 class _Reservation(NamedTuple):
@@ -49,6 +49,7 @@ class Limits:
         self._keys, self._counters, self._prices = keys, counters, prices
         self._allowance: LocalAllowance | None = None  # for as long as an outage lasts
         self._reservations: dict[str, asyncio.Task[_Reservation]] = {}
+        self._releases = Releases(counters)
         self._tasks = Tasks()
 
     @asynccontextmanager
@@ -67,8 +68,9 @@ class Limits:
             claim = await self._claim(key, request, reach())
             # In a task of its own, so that what is reserved is settled even if the client leaves now.
             reserving = self._reservations[record.id] = asyncio.create_task(self._reserve(key, claim))
-            if denial := (await asyncio.shield(reserving)).denial:
-                raise _refusal(key, claim, denial)
+            reserved = await asyncio.shield(reserving)
+            if reserved.denial:
+                raise _refusal(key, claim, reserved.denial, in_outage=reserved.counters is not self._counters)
         async with inner(request) as answer:
             yield answer
 
@@ -77,6 +79,7 @@ class Limits:
 
     async def close(self) -> None:
         await self._tasks.finish()
+        await self._releases.close()
 
     async def _claim(self, key: Key, request: Request, reach: Reach) -> Claim:
         record = request.call.record
@@ -93,13 +96,16 @@ class Limits:
                 raise Forbidden(
                     f"the key {key.name!r} has a spend limit, so {target.name} needs `prices` configured"
                 )
-            dollars = max(dollars, cost * reach.attempts)
-        return Claim(tokens_in + answers * (limit or USUAL_OUTPUT_TOKENS), dollars, int(record.time // HOUR))
+            dollars += cost * reach.attempts  # one that fails may still be billed
+        tokens = tokens_in + answers * (limit or USUAL_OUTPUT_TOKENS)
+        return Claim(tokens, dollars, int(record.time // HOUR), record.id, record.background)
 
     async def _reserve(self, key: Key, claim: Claim) -> _Reservation:
         try:
             denial = await self._counters.reserve(key, claim)
         except CountersDown as error:
+            if isinstance(error, Unanswered):
+                self._releases.add(key, claim)
             if self._allowance is None:
                 log.error("limited keys draw on a local allowance until their counters are back: %s", error)
                 self._allowance = LocalAllowance()
@@ -114,12 +120,19 @@ class Limits:
             try:
                 await reserved.counters.settle(reserved.key, reserved.claim, Claim(tokens, dollars))
             except CountersDown as error:
-                log.warning("call %s stays reserved for up to two hours: %s", record.id, error)
+                log.debug("call %s stays reserved until the counters are back: %s", record.id, error)
+                self._releases.add(reserved.key, reserved.claim)
         if dollars:
             self._keys.charge(record.caller, dollars)
 
 
-def _refusal(key: Key, claim: Claim, denial: Denial) -> CallError:
+def _refusal(key: Key, claim: Claim, denial: Denial, *, in_outage: bool) -> CallError:
+    if in_outage:
+        return OverKeyLimit(
+            f"the store that counts for the key {key.name!r} is out of reach, and this call does not fit "
+            "the share of its limits that it has meanwhile",
+            retry_after=denial.wait,
+        )
     if denial.limit == "spent":
         return OverSpent(
             f"this call may cost ${claim.dollars:.4f}, more than the key {key.name!r} has left of its "
@@ -130,4 +143,4 @@ def _refusal(key: Key, claim: Claim, denial: Denial) -> CallError:
         "tpm": f"is over its {key.tpm} tokens a minute",
         "held": "has all that it may spend just now reserved",
     }
-    return RateLimited(f"the key {key.name!r} {reasons[denial.limit]}", retry_after=denial.wait)
+    return OverKeyLimit(f"the key {key.name!r} {reasons[denial.limit]}", retry_after=denial.wait)

@@ -2,7 +2,16 @@
 
 import msgspec
 
-from headstart.access.balance import MINUTE, ROUNDING, Claim, CountersDown, Denial
+from headstart.access.balance import (
+    BACKGROUND_SHARE,
+    HOUR,
+    MINUTE,
+    ROUNDING,
+    Claim,
+    CountersDown,
+    Denial,
+    Unanswered,
+)
 from headstart.access.key import Key
 from headstart.cluster.errors import RedisDown
 from headstart.cluster.link import RedisLink
@@ -10,6 +19,8 @@ from headstart.cluster.link import RedisLink
 _SCRIPT = f"""
 local asked = cjson.decode(ARGV[1])
 local key, claim, used = asked.key, asked.claim, asked.used
+-- KEYS[2] exists from a call's reservation to its settlement, which may be asked for twice.
+if used and redis.call('DEL', KEYS[2]) == 0 then return end
 local function holds(later) return 'held:' .. (claim.hour + later) end
 local stored = redis.call('HMGET', KEYS[1], 'requests', 'tokens', 'spent', 'at',
                           holds(-1), holds(0), holds(1))
@@ -27,12 +38,14 @@ local function reserve()
   spent = math.max(spent, key.spent)
   local left = limit and limit - spent + {ROUNDING} or math.huge
   if claim.dollars > left then return 'spent', 0 end
-  if claim.dollars + held_before + held + held_after > left then return 'held', 1 end
-  local over = rpm and requests + 1 - rpm or 0
+  local share, all_held = claim.background and {BACKGROUND_SHARE} or 1, held_before + held + held_after
+  if all_held > {ROUNDING} and claim.dollars + all_held > left * share then return 'held', 1 end
+  local over = rpm and requests + 1 - math.max(1, rpm * share) or 0
   if over > 0 then return 'rpm', over / rpm * {MINUTE} end
-  over = tpm and tokens + math.min(claim.tokens, tpm) - tpm or 0
+  over = tpm and tokens - math.max(0, tpm * share - claim.tokens) or 0
   if over > 0 then return 'tpm', over / tpm * {MINUTE} end
   requests, tokens, held = requests + 1, tokens + claim.tokens, held + claim.dollars
+  redis.call('SET', KEYS[2], 1, 'EX', {2 * HOUR})
 end
 
 local denied, wait
@@ -55,16 +68,20 @@ class RedisCounters:
         self._script = link.client.register_script(_SCRIPT)
 
     async def reserve(self, key: Key, claim: Claim) -> Denial | None:
-        denial = await self._run(key, claim=claim)
+        denial = await self._run(key, claim)
         return msgspec.json.decode(denial, type=Denial) if denial else None
 
     async def settle(self, key: Key, claim: Claim, used: Claim) -> None:
-        await self._run(key, claim=claim, used=used)
+        await self._run(key, claim, used=used)
 
-    async def _run(self, key: Key, **claims: Claim) -> bytes | None:
-        name, asked = f"headstart:1:balance:{key.digest}", msgspec.json.encode({"key": key, **claims})
+    async def _run(self, key: Key, claim: Claim, **more: Claim) -> bytes | None:
+        balance = f"headstart:1:balance:{key.digest}"
+        names, asked = [balance, f"{balance}:{claim.call}"], {"key": key, "claim": claim, **more}
+        failure = Unanswered if self._link.up else CountersDown
         try:
-            denial: bytes | None = await self._link.ask(lambda: self._script([name], [asked]))
+            denial: bytes | None = await self._link.ask(
+                lambda: self._script(names, [msgspec.json.encode(asked)])
+            )
         except RedisDown as error:
-            raise CountersDown(str(error)) from error
+            raise failure(str(error)) from error
         return denial

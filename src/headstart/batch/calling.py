@@ -5,7 +5,7 @@ from functools import partial
 
 from headstart.batch.job import EMBEDDINGS, ENDPOINTS, Job, Line, Result, answered, refused, unsent
 from headstart.batch.pace import Pace
-from headstart.core.errors import CallError, OverSpent, Refused
+from headstart.core.errors import CallError, OverKeyLimit, OverSpent, Refused
 from headstart.core.handler import Handler
 from headstart.core.request import Request
 from headstart.gateway import Gateway
@@ -33,8 +33,8 @@ async def call_line(gateway: Gateway, job: Job, line: Line, pace: Pace) -> Resul
         except CallError as error:
             pause = FIRST_PAUSE_SECONDS * 2**failures if error.retry_after is None else error.retry_after
             if _busy(error) and gateway.clock() - pace.passed_at < MAX_REFUSED_SECONDS:
-                # A provider's limit pauses every line; one of our own, such as a lost slot, only this one.
-                pace.refused(sent_at, pause if isinstance(error, Refused) else 0)
+                # A provider's or a key's limit pauses every line; a lost slot, only this one.
+                pace.refused(sent_at, pause if isinstance(error, Refused | OverKeyLimit) else 0)
             elif (failures := failures + 1) >= TRIES or not _transient(error):
                 return refused(line, call_id, error)
             await asyncio.sleep(pause)

@@ -1,5 +1,6 @@
 """Purges, and the notice through which one reaches the memory of every worker."""
 
+import logging
 import time
 from collections.abc import Sequence
 
@@ -7,7 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from headstart.cache.answers import Answers, decoded
+from headstart.core.errors import Unavailable
 from headstart.core.services import Services
+
+log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
 SPREAD_SECONDS = 3 * POLL_SECONDS  # time for a notice to be written, and then read by all
@@ -32,7 +36,13 @@ class Purges:
         """Remove one answer or all of the route's, and say how many went."""
         await self._poll()
         everything_before = self._notice.everything_before if entry else time.time()
-        removed = sum([await answers.delete(entry) for answers in self._stored])
+        try:
+            removed = sum([await answers.delete(entry) for answers in self._stored])
+        except Unavailable as error:
+            if entry:
+                raise
+            log.warning("route %s is purged by its notice alone: %s", self._route, error)
+            removed = 0
         self._apply(_Notice(time.time(), everything_before))
         self._store.put(_SPACE, self._route, msgspec.msgpack.encode(self._notice))
         return removed

@@ -120,5 +120,6 @@ def _changing(file: Path | None) -> Iterator[Database]:
     config = load_config(file)
     with closing(Database(config)) as database:
         yield database
-        asyncio.run(Keyring(config.data_dir, database).refresh())
+        if not database.url:  # else gateways ask the database, and this data folder may be another's
+            asyncio.run(Keyring(config.data_dir, database).refresh())
     time.sleep(REFRESH_SECONDS * 1.5)  # so that, when the command returns, running gateways know

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-CALL_WAIT_SECONDS = 0.25  # the longest that a call waits, once, to find out that Redis has gone
+CALL_WAIT_SECONDS = 0.25  # the longest that a call waits for a lookup, or to find out that Redis has gone
 LONG_WAIT_SECONDS = 3.0
 TICK_SECONDS = 0.05
 PROBE_SECONDS = 0.5
@@ -40,11 +40,18 @@ class RedisLink:
         tasks.every(PROBE_SECONDS, self._probe)
         tasks.on_close(self.client.aclose)
 
-    async def ask(self, command: Callable[[], Awaitable[T]], wait: float = CALL_WAIT_SECONDS) -> T:
+    @property
+    def up(self) -> bool:
+        return self._trouble is None
+
+    async def ask(
+        self, command: Callable[[], Awaitable[T]], wait: float = CALL_WAIT_SECONDS, *, hurried: bool = False
+    ) -> T:
+        """`wait` bounds Redis's silence. If `hurried`, it also bounds the wait while others get answers."""
         if self._trouble is None:
             try:
                 async with asyncio.timeout(wait + LONG_WAIT_SECONDS):
-                    return await self._unless_silent(asyncio.ensure_future(command()), wait)
+                    return await self._unless_silent(asyncio.ensure_future(command()), wait, hurried)
             except (RedisError, OSError) as error:
                 if self._trouble is None:
                     self._trouble = str(error) or f"no answer in {wait:g} s"
@@ -58,12 +65,14 @@ class RedisLink:
         steps.get(f"headstart:1:{name}")
         return bytes((await self.ask(steps.execute, LONG_WAIT_SECONDS))[1])
 
-    async def _unless_silent(self, asking: asyncio.Future[T], wait: float) -> T:
+    async def _unless_silent(self, asking: asyncio.Future[T], wait: float, hurried: bool) -> T:
         """Silence counts in ticks without any answer, so that a busy worker is not taken for an outage."""
-        silent_ticks = 0
+        ticks = silent_ticks = 0
         try:
             while silent_ticks * TICK_SECONDS < wait:
-                answers = self._answers
+                if hurried and ticks * TICK_SECONDS >= wait:
+                    raise RedisDown(f"no answer in {wait:g} s")
+                ticks, answers = ticks + 1, self._answers
                 await asyncio.wait([asking], timeout=TICK_SECONDS)
                 if asking.done():
                     self._answers += 1
@@ -79,7 +88,7 @@ class RedisLink:
         try:
             async with asyncio.timeout(CALL_WAIT_SECONDS):
                 await self.client.connection_pool.disconnect(inuse_connections=False)
-                await self.client.ping()
+                await self.client.set("headstart:1:probe", 1)  # a full Redis still answers a ping
         except (RedisError, OSError) as error:
             log.debug("Redis is still out of reach: %r", error)
         else:

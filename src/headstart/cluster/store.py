@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 
 from headstart.cluster.errors import RedisDown
 from headstart.cluster.link import LONG_WAIT_SECONDS, PROBE_SECONDS, RedisLink
+from headstart.core.errors import Unavailable
 from headstart.core.tasks import Tasks
 from headstart.ledger.unwritten import Entry, Name, Unwritten
 
@@ -78,7 +79,9 @@ class RedisStore:
         if entry := self._unwritten.get(space, key):
             return entry.read(now)
         try:
-            value: bytes | None = await self._link.ask(lambda: self._get(_names(space), [now, key]))
+            value: bytes | None = await self._link.ask(
+                lambda: self._get(_names(space), [now, key]), hurried=True
+            )
         except RedisDown:
             return None
         return value
@@ -109,8 +112,8 @@ class RedisStore:
             return int(
                 await self._link.ask(lambda: self._delete(_names(space), arguments), LONG_WAIT_SECONDS)
             )
-        except RedisDown:
-            return 0
+        except RedisDown as error:
+            raise Unavailable(f"nothing can be deleted while Redis is out of reach: {error}") from error
 
     def bound(self, space: str, max_bytes: int) -> None:
         self._bounds[space] = max_bytes

@@ -74,6 +74,10 @@ class RateLimited(CallError):
     status, code, retryable = 429, "rate_limit_exceeded", True
 
 
+class OverKeyLimit(RateLimited):
+    """A limit of the caller's key, which its other calls would meet too."""
+
+
 class OverSpent(CallError):
     status, code = 429, "insufficient_quota"
 

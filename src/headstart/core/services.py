@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class Store(Protocol):
     """Bytes that outlive the process and are shared between workers, by space and key.
 
-    It never raises and never waits long: while it is out of reach, it reads as empty.
+    It never waits long: while it is out of reach, it reads as empty, and only `delete` raises.
     """
 
     async def get(self, space: str, key: str) -> bytes | None: ...
@@ -32,7 +32,7 @@ class Store(Protocol):
         """Write in the background."""
 
     async def delete(self, space: str, key: str | None = None) -> int:
-        """Remove one entry or the whole space, and say how many went."""
+        """Remove one entry or the whole space, and say how many went, or raise `Unavailable`."""
 
     def bound(self, space: str, max_bytes: int) -> None:
         """Keep a space under this size by removing its oldest entries."""

@@ -40,8 +40,9 @@ class Routes:
         if name not in self._named:
             return Reach([self._parts.target(name)], attempts=1)
         route = self._named[name]
-        cuts_attempts_short = route.race or route.timeouts.first_token
-        return Reach(self._targets[name], attempts=max(2, len(route.targets)) if cuts_attempts_short else 1)
+        tiers = [route.targets, route.easy.targets] if route.easy else [route.targets]
+        races_itself = route.race and any(len(tier) == 1 for tier in tiers)
+        return Reach(self._targets[name], attempts=2 if races_itself else 1)
 
     def models(self) -> list[str]:
         aliases = [alias for route in self._named.values() for alias in route.aliases if "*" not in alias]

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING, TypeVar
 
+from headstart.core.errors import Unavailable
 from headstart.ledger.database import Database, DatabaseUnavailable, Work
 from headstart.ledger.unwritten import Unwritten
 
@@ -84,8 +85,9 @@ class SqlStore:
             async with asyncio.timeout(DELETE_WAIT):
                 return await self._database.write(write)
         except (DatabaseUnavailable, TimeoutError) as error:
-            log.warning("stored entries of %r were not deleted: %r", space, error)
-            return len(unwritten)
+            raise Unavailable(
+                f"nothing can be deleted just now: {str(error) or 'the database is slow'}"
+            ) from error
 
     def bound(self, space: str, max_bytes: int) -> None:
         self._bounds[space] = max_bytes
