@@ -40,6 +40,8 @@ class Keyring:
         has_copy = keyring._read_copy()
         if database.url or (database.exists() and not has_copy):
             await keyring.refresh()
+        if database.url and keyring._copied is None:
+            log.warning("no keys are known, and on loopback none is asked for, until the database answers")
         tasks.every(REFRESH_SECONDS, keyring._refresh_if_stale)
         try:
             yield keyring
