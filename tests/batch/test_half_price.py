@@ -7,6 +7,7 @@ from aiohttp.test_utils import TestServer
 
 from headstart.bench.simulated import Fault
 from tests.support.gateway import ask
+from tests.support.keys import make_key
 from tests.support.waiting import eventually
 
 PRICES = "models.m.prices = { input = 0, output = 1e6 }\n"
@@ -26,6 +27,23 @@ async def test_openai(gateway, simulated, batches, tmp_path):
     assert "no half-price batch API" in results[2]["error"]["message"]
     assert [each.request_counts.total for each in (await batches(vendor).sdk.batches.list()).data] == [3]
     assert job.cost_usd == sum(call["cost_usd"] for call in await gw.calls()) == 8 / 2
+
+
+async def test_a_stored_response_is_continued_only_by_its_own_key(gateway, simulated, batches, tmp_path):
+    provider = await simulated()
+    route = '[routes.m]\ntargets = ["sim/m"]'
+    vendor = await gateway(provider.toml("sim", api="responses") + route, folder=tmp_path / "vendor")
+    gw = await gateway(f'[providers.openai]\nbase_url = "{vendor.url}/v1"')
+    ann, bob = [batches(gw, (await make_key(gw, name))["authorization"][7:]) for name in ("ann", "bob")]
+
+    async def response_to(client, **fields):
+        line = {"model": "openai/m", "input": "Hi", **fields}
+        _, [result] = await client.finish(await client.begin([line], "/v1/responses", metadata=HALF_PRICE))
+        return result["response"]["body"]
+
+    stored = await response_to(ann)
+    refusal = await response_to(bob, previous_response_id=stored["id"])
+    assert (refusal["error"]["code"], len(provider.received)) == ("previous_response_not_found", 1)
 
 
 async def test_a_fault_of_ours_fails_its_line_and_ends_the_job(gateway, simulated, batches, monkeypatch):

@@ -19,6 +19,7 @@ from headstart.core.events import Batch, Usage
 from headstart.core.handler import Answer, only
 from headstart.core.request import Request
 from headstart.gateway import Gateway
+from headstart.providers.holders import Holders
 from headstart.providers.meter import Meter
 from headstart.providers.target import Target
 from headstart.providers.upstream import PATHS
@@ -41,6 +42,7 @@ class Handoff:
         self._gateway, self._progress = gateway, progress
         self._gathered: dict[tuple[str, str], list[tuple[Line, bytes]]] = {}  # by target and path
         self._gathered_bytes = 0
+        self._holders = Holders(gateway.services)  # these lines pass no router, which sees to that for others
 
     async def run(self) -> None:
         progress = self._progress
@@ -60,7 +62,7 @@ class Handoff:
             await self._progress.add(unsent(line, "invalid_line", line.fault))
             return
         try:
-            target, path, body = self._encoded(line)
+            target, path, body = await self._encoded(line)
         except CallError as error:
             await self._progress.add(refused(line, "", error))
             return
@@ -73,12 +75,14 @@ class Handoff:
         if len(group) >= PART_LINES or self._gathered_bytes >= PART_BYTES:
             await self._submit_gathered()
 
-    def _encoded(self, line: Line) -> tuple[Target, str, bytes]:
+    async def _encoded(self, line: Line) -> tuple[Target, str, bytes]:
         gateway, job = self._gateway, self._progress.job
         request = request_for(gateway, job, line)
         route, key = request.call.record.route, gateway.keys.named(job.owner)
         if key and (key.revoked or key.limited or not key.allows(route)):
             raise Forbidden(f"half price needs a key that may use {route!r} and has no rate or spend limit")
+        if key:
+            await self._holders.check(request)
         targets = gateway.dispatcher.routes.reach(route).targets
         target = next((each for each in targets if each.provider.kind in VENDORS), targets[0])
         vendor_for(target, gateway.transport)  # refuses a target without a batch API
@@ -175,7 +179,8 @@ class Handoff:
         meter.close(None)
         full_price = await self._gateway.ledger.prices.cost_once_loaded(target.name, attempt.usage)
         attempt.cost_usd = full_price and full_price * DISCOUNT
-        yield only(batch)
+        answer = only(batch)
+        yield self._holders.watch(request, answer) if request.caller and api == request.api else answer
 
     async def _retrying(self, step: Callable[[], Awaitable[T]], tries: float = math.inf) -> T:
         """Wait out outages and rate limits: by default for ever, since the results are paid for."""

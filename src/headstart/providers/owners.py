@@ -23,29 +23,31 @@ _UNKNOWN = ""
 
 
 class Owners:
-    def __init__(self, services: Services) -> None:
-        self._store, self._salt = services.store, services.salt
+    """A name for each key: a target's, unless the `space` is another."""
+
+    def __init__(self, services: Services, space: str = _SPACE) -> None:
+        self._store, self._salt, self._space = services.store, services.salt, space
         self._recent: Recent[str, str] = Recent(_MAX_IN_MEMORY)
-        self._store.bound(_SPACE, _MAX_STORED_BYTES)
+        self._store.bound(space, _MAX_STORED_BYTES)
 
     async def of(self, key: str, *, trust_misses: bool = False) -> str | None:
-        """The target's name, unless the conversation began somewhere else or too long ago.
+        """The name, unless the conversation began somewhere else or too long ago.
 
         A miss may only mean that another worker's write is on its way, so it is usually looked up again.
         """
         digest = self._digest(key)
         owner = self._recent.get(digest)
         if owner is None or (owner == _UNKNOWN and not trust_misses):
-            stored = await self._store.get(_SPACE, digest)
+            stored = await self._store.get(self._space, digest)
             owner = stored.decode() if stored else self._recent.get(digest) or _UNKNOWN
             self._recent.put(digest, owner)
         return owner or None
 
-    def remember(self, key: str, target: str) -> None:
+    def remember(self, key: str, owner: str) -> None:
         digest = self._digest(key)
-        if self._recent.get(digest) != target:
-            self._recent.put(digest, target)
-            self._store.put(_SPACE, digest, target.encode(), _TTL_SECONDS)
+        if self._recent.get(digest) != owner:
+            self._recent.put(digest, owner)
+            self._store.put(self._space, digest, owner.encode(), _TTL_SECONDS)
 
     def _digest(self, key: str) -> str:
         return hashlib.sha256(self._salt + key.encode(errors="replace")).hexdigest()[:32]

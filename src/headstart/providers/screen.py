@@ -8,6 +8,7 @@ from headstart.core.events import Signature, Start, ToolCall
 from headstart.core.handler import Answer, AttemptHandler
 from headstart.core.request import Request
 from headstart.core.services import Services
+from headstart.providers.holders import Holders
 from headstart.providers.owners import Owners, OwnReasoningOnly, WatchedAnswer, provider_of
 from headstart.providers.target import Target
 from headstart.wire.abilities import check_abilities, room_for_output
@@ -23,13 +24,15 @@ _SIGNING_APIS = frozenset({"messages", "responses"})  # in Chat, each vendor sig
 
 class Screen:
     def __init__(self, services: Services) -> None:
-        self._owners = Owners(services)
+        self._owners, self._holders = Owners(services), Holders(services)
 
     async def suitable(self, request: Request, targets: Sequence[Target]) -> Sequence[Target]:
         """The targets that may be tried, in their order. The record's `passed_over` says why others may not.
 
         A reserve is both returned and listed there: it comes last, for when the others fail or are late.
         """
+        if request.caller:
+            await self._holders.check(request)
         if len(targets) == 1 and _is_relayed(request, targets[0]):
             if targets[0].quirks.lenient:
                 _check_known_limits(request, targets[0])
@@ -47,6 +50,8 @@ class Screen:
     def watch(self, request: Request, target: Target, answer: Answer) -> Answer:
         """The winner's answer, from which to learn the conversations that must return to it."""
         api = target.api_for(request.api)
+        if request.caller and api == request.api:
+            answer = self._holders.watch(request, answer)
         stored = api == request.api == "responses" and request.body.get("store") is not False
         may_loop = "tools" in request.body or request.api == "responses"
         if request.call.record.route == target.name or not (stored or may_loop):
