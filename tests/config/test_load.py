@@ -24,6 +24,14 @@ ROUTE = '[routes.a]\ntargets = ["local"]\n'
         ("[providers.b.models.m]\nwindow = 0", "providers.b.models.m.window: "),
         ("[server]\nworkers = 0", "server.workers: "),
         ('[server]\nallowed_origins = ["*"]', "server: allowed_origins takes no wildcard"),
+        ('[server]\nallowed_origins = ["a.example"]', "server: allowed_origins needs the scheme"),
+        (
+            '[server]\nallowed_origins = ["https://a.example/chat"]',
+            "server: allowed_origins takes one address",
+        ),
+        ('[server]\nallowed_hosts = ["*.example"]', "server: allowed_hosts takes no wildcard"),
+        ('[server]\nallowed_hosts = [".example"]', "server: allowed_hosts takes no wildcard"),
+        ('[server]\nallowed_hosts = ["a.example, b.example"]', "server: allowed_hosts takes one address"),
         ("[server", "not valid TOML"),
     ],
 )
@@ -31,6 +39,23 @@ def test_an_error_gives_the_keys_path_and_the_mend(text, message):
     with pytest.raises(UserError) as refusal:
         parse_config(text)
     assert str(refusal.value).startswith(message)
+
+
+@pytest.mark.parametrize(
+    ("key", "written", "sent"),
+    [
+        ("allowed_hosts", "https://GW.example:8443/", "gw.example"),
+        ("allowed_hosts", "[fd00::1]:8443", "fd00::1"),
+        ("allowed_hosts", "fd00::1", "fd00::1"),
+        ("allowed_origins", "https://app.example:443", "https://app.example"),
+        ("allowed_origins", "http://[::1]:3000/", "http://[::1]:3000"),
+        ("allowed_origins", "https://bücher.example", "https://xn--bcher-kva.example"),
+        ("allowed_origins", "chrome-extension://abc", "chrome-extension://abc"),
+        ("allowed_origins", "null", "null"),
+    ],
+)
+def test_hosts_and_origins_are_kept_as_clients_send_them(key, written, sent):
+    assert getattr(parse_config(f'[server]\n{key} = ["{written}"]').server, key) == (sent,)
 
 
 def test_units():

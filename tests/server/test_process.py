@@ -84,11 +84,17 @@ def test_a_reload_drops_no_stream_and_a_bad_file_changes_nothing(serve, simulate
     assert text_of(running) == ANSWER
 
 
-def test_a_file_written_after_the_start_is_taken_up(serve, simulated_in_thread, tmp_path):
+def test_a_file_written_after_the_start_is_taken_up_and_outlasts_being_emptied(
+    serve, simulated_in_thread, tmp_path
+):
     provider = simulated_in_thread()  # named in the environment too, or the local model would be fetched
     served = serve(None, environ={"XDG_DATA_HOME": str(tmp_path), "VLLM_BASE_URL": provider.base_url})
     served.config.write_text(provider.toml("sim"))
     wait_until(lambda: post(served, ask("sim/m")).status == 200)
+    for count, nothing in enumerate(["", "# Generated.\n"], 1):
+        served.config.write_text(nothing)
+        wait_until(lambda: served.log.read_text().count("the file is empty") >= count)  # noqa: B023
+        assert post(served, ask("sim/m")).status == 200
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -18,13 +18,13 @@ DEFAULT_FILE = "headstart.toml"
 T = TypeVar("T", bound=Table)
 
 
-def load_config(file: Path | None = None) -> Config:
+def load_config(file: Path | None = None, *, may_be_empty: bool = True) -> Config:
     """Read `file`, or else `headstart.toml` if there is one. No file at all is a valid configuration."""
     if file is None and not Path(DEFAULT_FILE).exists():
         return Config()
     file = file or Path(DEFAULT_FILE)
     try:
-        config = parse_config(file.read_text(encoding="utf-8-sig"))
+        config = parse_config(file.read_text(encoding="utf-8-sig"), may_be_empty=may_be_empty)
     except OSError as error:
         raise UserError(f"{file}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -34,11 +34,13 @@ def load_config(file: Path | None = None) -> Config:
     return msgspec.structs.replace(config, file=str(file.absolute()))
 
 
-def parse_config(text: str) -> Config:
+def parse_config(text: str, *, may_be_empty: bool = True) -> Config:
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"not valid TOML: {error}") from error
+    if not document and not may_be_empty:
+        raise UserError("the file is empty; to go back to the defaults, write only [server] in it")
     if "file" in document:
         raise UserError("file: unknown key; remove it")
     config = _table(Config, document, "")

@@ -1,4 +1,11 @@
+import re
+
 from headstart.config.values import Count, Duration, Size, Table
+
+_ADDRESS = re.compile(
+    r"(?:(?P<scheme>[a-z][a-z0-9+.-]*)://)?(?P<host>\w[\w.-]*|\[[0-9a-f:.]+\])(?::(?P<port>\d{1,5}))?/*"
+)
+_USUAL_PORTS = {"http": "80", "https": "443"}
 
 
 class ServerConfig(Table):
@@ -18,8 +25,32 @@ class ServerConfig(Table):
 
     def __post_init__(self) -> None:
         # As browsers send them, however they were copied from the address bar.
-        self.allowed_hosts = tuple(host.lower() for host in self.allowed_hosts)
-        self.allowed_origins = tuple(origin.lower().rstrip("/") for origin in self.allowed_origins)
-        for origin in self.allowed_origins:
-            if "*" in origin:
-                raise ValueError('allowed_origins takes no wildcard; list each, as in "https://app.example"')
+        self.allowed_hosts = tuple(map(_host, self.allowed_hosts))
+        self.allowed_origins = tuple(map(_origin, self.allowed_origins))
+
+
+def _host(written: str) -> str:
+    """Only the name counts: a proxy in front may change the scheme and the port."""
+    bare_ipv6 = written.count(":") > 1 and "[" not in written and "/" not in written
+    _, host, _ = _address("allowed_hosts", f"[{written}]" if bare_ipv6 else written, "llm.example")
+    return host.strip("[]")
+
+
+def _origin(written: str) -> str:
+    if written == "null":  # what a page opened from a file sends
+        return written
+    scheme, host, port = _address("allowed_origins", written, "https://app.example")
+    if not scheme:
+        raise ValueError(f'allowed_origins needs the scheme: write "https://{written}" or "http://{written}"')
+    return f"{scheme}://{host}" if port in (None, _USUAL_PORTS.get(scheme)) else f"{scheme}://{host}:{port}"
+
+
+def _address(key: str, written: str, example: str) -> tuple[str | None, str, str | None]:
+    if "*" in written or written.startswith("."):
+        raise ValueError(f'{key} takes no wildcard; list each, as in "{example}"')
+    if not (address := _ADDRESS.fullmatch(written.strip().lower())):
+        raise ValueError(
+            f'{key} takes one address an entry, with no path, as in "{example}"; not {written!r}'
+        )
+    host = address["host"]
+    return address["scheme"], host if host.isascii() else host.encode("idna").decode(), address["port"]

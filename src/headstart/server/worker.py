@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 OnReady: TypeAlias = Callable[[Gateway], Coroutine[Any, Any, None]]
 
 WATCH_SECONDS = 1.0
-SAVING_SECONDS = 0.1  # a file is first emptied and then written, and an empty one is a valid configuration
+SAVING_SECONDS = 0.1  # a file that is half written may be a valid configuration
 
 
 class Loaded(NamedTuple):
@@ -86,7 +86,9 @@ class _Reloader:
         async with self._one_at_a_time:
             self._seen = await asyncio.to_thread(stamp_of, self._file)
             try:
-                await self._gateway.reload(await asyncio.to_thread(load_config, self._file))
+                # An empty file is what a failed `render > headstart.toml` leaves.
+                config = await asyncio.to_thread(load_config, self._file, may_be_empty=False)
+                await self._gateway.reload(config)
             except UserError as error:
                 log.error("the old configuration stays in force: %s", error)
             else:
