@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import zlib
 
 import pytest
 
@@ -10,9 +11,13 @@ from headstart.bench.simulated import Fault
 from headstart.config.load import load_config
 from headstart.core.errors import RateLimited
 from headstart.gateway import Gateway, Seat
+from headstart.ledger.sql.tables.batches import file_pieces
+from headstart.server.body import UPLOAD_SECONDS
 from tests.support.gateway import ask, write_config
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
+FORM = "multipart/form-data; boundary=b"
+FILE_PART = '--b\r\ncontent-disposition: form-data; name="file"; filename="a"\r\n\r\n'
 
 
 @pytest.mark.parametrize("path", [CHAT, MESSAGES, "/v1/responses"])
@@ -31,12 +36,25 @@ async def test_bad_bodies_get_errors_in_the_clients_format(gateway, path):
         (json.dumps(ask("locl")).encode(), {}, 404, "did you mean 'local'"),
         (big, {}, 413, "limit of 1 MB"),
         (gzip.compress(big), {"content-encoding": "gzip"}, 413, "limit of 1 MB"),
+        (gzip.compress(b"{}")[:-4], {"content-encoding": "gzip"}, 400, "check its content-encoding"),
+        (b"{}", {"content-encoding": "gzip"}, 400, "check its content-encoding"),
+        (b"\x28\xb5\x2f\xfd", {"content-encoding": "zstd"}, 400, "'zstd' is not supported here; use gzip"),
+        (b"\x0b", {"content-encoding": "br"}, 400, "'br' is not supported here; use gzip"),
     ]
     for body, headers, status, cause in cases:
         async with gw.http.post(path, data=body, headers=headers) as response:
             error = await response.json()
         assert (response.status, error.get("type")) == (status, "error" if path == MESSAGES else None)
         assert cause in error["error"]["message"]
+
+
+async def test_a_compressed_body_goes_upstream_plain(gateway, simulated):
+    provider = await simulated()
+    gw, plain = await gateway(provider.toml("sim")), json.dumps(ask("sim/m")).encode()
+    cases = [("GZIP", gzip.compress(plain)), ("deflate", zlib.compress(plain)), ("identity", plain)]
+    for encoding, body in [*cases, ("deflate", zlib.compress(plain, wbits=-15))]:
+        async with gw.http.post(CHAT, data=body, headers={"content-encoding": encoding}) as response:
+            assert (response.status, provider.received[-1].body) == (200, ask("m"))
 
 
 async def test_a_body_that_is_declared_too_large_is_refused_unread(gateway):
@@ -58,12 +76,14 @@ async def test_a_body_that_is_declared_too_large_is_refused_unread(gateway):
         ({"host": "localhost:1", "origin": "http://localhost:1"}, 200),
         ({"host": "[::1]:1"}, 200),
         ({"host": "LLM.example"}, 200),
+        ({"host": "gw.example:8443"}, 200),
         ({"origin": "https://app.example"}, 200),
     ],
 )
 async def test_hosts_and_origins(gateway, simulated, headers, status):
     provider = await simulated()
-    allowed = '[server]\nallowed_hosts = ["llm.Example"]\nallowed_origins = ["https://App.example/"]\n'
+    allowed = '[server]\nallowed_hosts = ["llm.Example", "gw.example:8443"]\n'
+    allowed += 'allowed_origins = ["https://App.example/"]\n'
     gw = await gateway(allowed + provider.toml("sim"))
     response = await gw.chat(ask("sim/m", stream=True), headers=headers)
     assert (response.status, len(provider.received)) == (status, status == 200)
@@ -116,11 +136,45 @@ async def test_an_unknown_path_is_a_json_error(gateway):
     assert response.status == 404 and "/chat/completions" in (await response.json())["error"]["message"]
 
 
-async def test_a_body_that_never_arrives_gives_up_its_place(gateway, monkeypatch):
+@pytest.mark.parametrize(
+    ("path", "beginning"),
+    [(CHAT, "{"), ("/v1/files", "--b"), ("/v1/files", f"{FILE_PART}abc")],
+)
+async def test_a_body_that_never_arrives_gives_up_its_place(gateway, monkeypatch, path, beginning):
     monkeypatch.setattr("headstart.server.body.UPLOAD_SECONDS", 0.05)
     gw = await gateway("[server]\nmax_calls = 1")
     reader, writer = await asyncio.open_connection(*gw.url.removeprefix("http://").split(":"))
-    writer.write(f"POST {CHAT} HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n{{".encode())
+    head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-type: {FORM}\r\ncontent-length: 999"
+    writer.write(f"{head}\r\n\r\n{beginning}".encode())
     assert b" 408 " in await reader.readline()
     assert (await gw.chat(ask("nothing"))).status == 404
     writer.close()
+
+
+async def test_an_upload_may_take_any_time_while_it_keeps_coming(gateway, monkeypatch):
+    monkeypatch.setattr("headstart.server.batches.PIECE_BYTES", 1 << 13)
+    loop, skipped = asyncio.get_running_loop(), 0
+    gw, now = await gateway(), loop.time
+    monkeypatch.setattr(loop, "time", lambda: now() + skipped)
+
+    async def pieces_kept():
+        return await gw.core.ledger.database.read(lambda db: len(db.execute(file_pieces.select()).all()))
+
+    async def form():
+        nonlocal skipped
+        yield FILE_PART.encode()
+        for _ in range(3):
+            before = await pieces_kept()
+            while await pieces_kept() == before:
+                yield b"x" * (1 << 13)
+            skipped += UPLOAD_SECONDS * 0.4
+        yield b'\r\n--b\r\ncontent-disposition: form-data; name="purpose"\r\n\r\nbatch\r\n--b--\r\n'
+
+    response = await gw.http.post("/v1/files", data=form(), headers={"content-type": FORM}, timeout=None)
+    assert response.status == 200
+
+
+async def test_a_compressed_form_is_refused_as_such(gateway):
+    headers = {"content-type": FORM, "content-encoding": "zstd"}
+    response = await (await gateway()).http.post("/v1/files", data=b"x", headers=headers)
+    assert response.status == 400 and "use no compression" in (await response.json())["error"]["message"]

@@ -21,14 +21,15 @@ BACKLOG = 2048
 LAST_WRITE_SECONDS = 1
 
 
-def create_app(gateway: Gateway, on_loopback: bool) -> web.Application:
-    async def add_cors_headers(http: web.Request, response: web.StreamResponse) -> None:
+def create_app(gateway: Gateway, in_flight: InFlight, on_loopback: bool) -> web.Application:
+    async def add_headers(http: web.Request, response: web.StreamResponse) -> None:
         allow_origin(http, response, gateway.config.server)
+        if in_flight.draining:
+            response.headers["connection"] = "close"
+            response.force_close()
 
-    in_flight = InFlight()
     app = web.Application(middlewares=[guard(gateway, in_flight, on_loopback)])
-    app.on_response_prepare.append(add_cors_headers)
-    app.on_shutdown.append(lambda _: in_flight.drain(gateway.config.server.drain))
+    app.on_response_prepare.append(add_headers)
 
     app.router.add_get("/health", _health)
     add_call_routes(app, gateway, in_flight)
@@ -43,14 +44,23 @@ def create_app(gateway: Gateway, on_loopback: bool) -> web.Application:
 @asynccontextmanager
 async def listening(gateway: Gateway, listener: socket) -> AsyncIterator[None]:
     """Serve on a bound socket. Leaving stops accepting, and lets the calls in flight finish."""
-    app = create_app(gateway, is_loopback(listener.getsockname()[0]))
+    in_flight = InFlight()
     runner = web.AppRunner(
-        app, handler_cancellation=True, access_log=None, shutdown_timeout=LAST_WRITE_SECONDS
+        create_app(gateway, in_flight, is_loopback(listener.getsockname()[0])),
+        handler_cancellation=True,
+        access_log=None,
+        shutdown_timeout=LAST_WRITE_SECONDS,
+        auto_decompress=False,  # aiohttp would refuse an encoding in plain text, before any handler runs
     )
     await runner.setup()
     try:
-        await web.SockSite(runner, listener, backlog=BACKLOG).start()
+        site = web.SockSite(runner, listener, backlog=BACKLOG)
+        await site.start()
         yield
+        await site.stop()
+        assert runner.server
+        # Not as a shutdown hook: by then aiohttp discards the rest of a body that is still arriving.
+        await in_flight.drain(runner.server, gateway.config.server.drain)
     finally:
         await runner.cleanup()
 

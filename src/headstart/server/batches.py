@@ -3,7 +3,7 @@
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
 import msgspec
@@ -17,7 +17,7 @@ from headstart.batch.runner import Runner
 from headstart.core.errors import BadRequest, NotFound, TooLarge
 from headstart.core.types import JsonObject
 from headstart.gateway import Gateway
-from headstart.server.body import read_json
+from headstart.server.body import compression_of, read_json, upload_deadline
 from headstart.server.guard import CALLER
 
 MAX_FILE_BYTES = 200 << 20
@@ -42,14 +42,16 @@ class BatchEndpoints:
             raise BadRequest("send the file as multipart/form-data, with the fields `file` and `purpose`")
         if (request.content_length or 0) > MAX_FILE_BYTES + PIECE_BYTES:
             raise _too_large()
+        compression_of(request)  # a form is read as it arrives, so none is accepted
         file, purpose, kept = None, b"", False
         try:
-            async for part in await request.multipart():
-                if isinstance(part, BodyPartReader) and part.name == "file" and file is None:
-                    name = "".join(filter(str.isprintable, (part.filename or "upload.jsonl")[:255]))
-                    file = await self._files.add(request[CALLER], name, _pieces(part))
-                elif isinstance(part, BodyPartReader) and part.name == "purpose":
-                    purpose = await part.read_chunk()
+            async with upload_deadline("the next megabyte of the form") as renew:
+                async for part in await request.multipart():
+                    if isinstance(part, BodyPartReader) and part.name == "file" and file is None:
+                        name = "".join(filter(str.isprintable, (part.filename or "upload.jsonl")[:255]))
+                        file = await self._files.add(request[CALLER], name, _pieces(part, renew))
+                    elif isinstance(part, BodyPartReader) and part.name == "purpose":
+                        purpose = await part.read_chunk()
             if file is None or purpose != b"batch":
                 raise BadRequest('send a `file`, with `purpose` "batch": the gateway keeps no other kind')
             kept = True
@@ -132,13 +134,14 @@ class BatchEndpoints:
         return job
 
 
-async def _pieces(part: BodyPartReader) -> AsyncIterator[bytes]:
+async def _pieces(part: BodyPartReader, on_piece: Callable[[], None]) -> AsyncIterator[bytes]:
     piece, size = bytearray(), 0
     while not part.at_eof():
         piece += await part.read_chunk(PIECE_BYTES)
         if size + len(piece) > MAX_FILE_BYTES:
             raise _too_large()
         if len(piece) >= PIECE_BYTES or part.at_eof():
+            on_piece()
             yield bytes(piece)
             piece, size = bytearray(), size + len(piece)
 

@@ -28,9 +28,7 @@ def guard(gateway: Gateway, in_flight: InFlight, on_loopback: bool) -> Middlewar
             if request.method == "OPTIONS" and "origin" in request.headers:
                 return preflight(request)
             request[CALLER] = _caller(request, gateway, on_loopback)
-            if request.method == "POST":
-                return await in_flight.serve(handler, request, settings.max_calls)
-            return await handler(request)
+            return await in_flight.serve(handler, request, settings.max_calls)
         except CallError as error:
             return _refusal(request, error)
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
@@ -47,6 +45,9 @@ def guard(gateway: Gateway, in_flight: InFlight, on_loopback: bool) -> Middlewar
 
 
 def _refusal(http: web.Request, error: CallError) -> web.Response:
+    if http.writer.output_size and http.transport:
+        log.warning("%s %s was cut short: %s", http.method, http.path, error.message)
+        http.transport.abort()  # or the error would pass for the rest of a download
     response = error_response(client_api(http), error)
     if isinstance(error, Unauthorized) and not http.path.startswith("/v1/"):
         response.headers["www-authenticate"] = _ASK_FOR_A_KEY

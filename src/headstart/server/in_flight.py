@@ -1,4 +1,4 @@
-"""The calls that this worker is serving: a bound on their number, and an end to them when it stops."""
+"""The requests that this worker is serving: a bound on the calls among them, and an end when it stops."""
 
 import asyncio
 from contextlib import suppress
@@ -10,16 +10,24 @@ from headstart.core.errors import RateLimited, Unavailable
 
 DRAIN_POLL_SECONDS = 0.05
 
+_STOPPING = "the gateway is stopping"
+
 
 class InFlight:
     def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[object] | None] = set()
+        self._requests: dict[asyncio.Task[object] | None, web.Request] = {}
+        self._calls = 0
+        self.draining = False
         self.cut_short: Unavailable | None = None  # once set, the cause of every cancellation
 
     async def serve(self, handler: Handler, request: web.Request, limit: int) -> web.StreamResponse:
-        if len(self._tasks) >= limit:
+        if self.draining:
+            raise Unavailable(_STOPPING)
+        is_call = request.method == "POST"
+        if is_call and self._calls >= limit:
             raise RateLimited(f"{limit} calls are already in flight (server.max_calls)", retry_after=1)
-        self._tasks.add(task := asyncio.current_task())
+        self._requests[task := asyncio.current_task()] = request
+        self._calls += is_call
         try:
             return await handler(request)
         except asyncio.CancelledError:
@@ -27,14 +35,26 @@ class InFlight:
                 raise self.cut_short from None
             raise
         finally:
-            self._tasks.discard(task)
+            del self._requests[task]
+            self._calls -= is_call
 
-    async def drain(self, seconds: float) -> None:
-        """Give them that long to finish, and then end them with an error."""
+    async def drain(self, server: web.Server, seconds: float) -> None:
+        """Begin no more, give those begun that long to finish, and then end them with an error."""
+        self.draining = True
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._tasks:  # noqa: ASYNC110 (an event would cost every call, for this one use)
+                while self._close_idle(server):  # noqa: ASYNC110 (an event would cost every call)
                     await asyncio.sleep(DRAIN_POLL_SECONDS)
-        self.cut_short = Unavailable("the gateway is stopping")
-        for task in filter(None, self._tasks):
+        self.cut_short = Unavailable(_STOPPING)
+        for task in filter(None, self._requests):
             task.cancel()
+
+    def _close_idle(self, server: web.Server) -> bool:
+        """So that their clients take the next call elsewhere. True if any connection is still in use."""
+        in_use = {request.protocol for request in self._requests.values()}
+        for connection in server.connections:
+            if connection.transport and connection.transport.get_write_buffer_size():
+                in_use.add(connection)  # the end of an answer waits for a slow reader
+            elif connection not in in_use:
+                connection.force_close()
+        return bool(in_use)

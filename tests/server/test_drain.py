@@ -1,0 +1,62 @@
+"""What a gateway that is stopping finishes, and what it no longer begins."""
+
+import asyncio
+import json
+
+import aiohttp
+import pytest
+
+from tests.support.gateway import ask
+
+BODY = json.dumps(ask("sim/m")).encode()
+HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n" % len(BODY)
+FILE = b"x" * (24 << 20)  # more than the sockets between hold
+
+
+async def connect(gw):
+    return await asyncio.open_connection(*gw.url.removeprefix("http://").split(":"))
+
+
+async def begin_to_stop(gw):
+    """Returns once a kept-alive connection with nothing in flight has been closed."""
+    reader, writer = await connect(gw)
+    writer.write(b"GET /health HTTP/1.1\r\nhost: localhost\r\n\r\n")
+    await reader.readuntil(b"}")
+    stopping = asyncio.create_task(gw.stop())
+    assert await reader.read() == b""
+    writer.close()
+    return stopping
+
+
+async def test_a_body_that_is_still_arriving_is_answered_and_no_call_follows_it(gateway, simulated):
+    provider = await simulated()
+    gw = await gateway(provider.toml("sim"))
+    reader, writer = await connect(gw)
+    writer.write(HEAD + b"expect: 100-continue\r\n\r\n" + BODY[:5])
+    await reader.readuntil(b"Continue\r\n\r\n")
+    stopping = await begin_to_stop(gw)
+
+    writer.write(BODY[5:] + HEAD + b"\r\n" + BODY)
+    answer = (await reader.read()).lower()
+    await stopping
+    writer.close()
+    assert answer.startswith(b"http/1.1 200") and b"connection: close" in answer
+    assert len(provider.received) == 1
+
+
+@pytest.mark.parametrize("drain", ["30s", "0s"])
+async def test_a_download_gets_the_drain_and_never_an_error_as_its_content(gateway, monkeypatch, drain):
+    monkeypatch.setattr("headstart.server.app.LAST_WRITE_SECONDS", 0.01)
+    gw = await gateway(f'[server]\ndrain = "{drain}"')
+    form = aiohttp.FormData({"purpose": "batch"})
+    form.add_field("file", FILE.decode(), filename="in.jsonl")
+    file = await (await gw.http.post("/v1/files", data=form)).json()
+    reader, writer = await connect(gw)
+    writer.write(f"GET /v1/files/{file['id']}/content HTTP/1.1\r\nhost: localhost\r\n\r\n".encode())
+    await reader.readuntil(b"\r\n\r\n")
+    stopping = await begin_to_stop(gw)
+
+    content = await reader.read()
+    await stopping
+    writer.close()
+    assert (len(content) == len(FILE), content.strip(b"x")) == (drain == "30s", b"")
