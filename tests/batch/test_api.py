@@ -158,3 +158,11 @@ async def test_a_key_has_only_its_own_files_and_jobs_and_routes(gateway, simulat
     ):
         with pytest.raises(openai.NotFoundError):
             await prying
+
+
+async def test_a_line_over_max_body_fails_alone(gateway, simulated, batches):
+    provider = await simulated()
+    client = batches(await gateway('[server]\nmax_body = "1KB"\n' + provider.toml("sim")))
+    _, [large, small] = await client.finish(await client.begin([ask("sim/m", "a" * 2000), ask("sim/m")]))
+    assert "server.max_body" in large["error"]["message"] and large["custom_id"] == "c1"
+    assert (small["error"], len(provider.received)) == (None, 1)

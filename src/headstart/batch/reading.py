@@ -33,14 +33,14 @@ class Reading:
     template: str | None = None
     system: str | None = None
 
-    def lines(self, file: Path) -> Iterator[Line]:
+    def lines(self, file: Path, max_body: int | None = None) -> Iterator[Line]:
         if self.template and not self._columns:
             raise UserError('the template names no column; write one such as "Summarize: {text}"')
         seen: set[bytes] = set()  # digests, since a million ids would fill the memory
         for count, row in enumerate(read_rows(file, self._columns or PROMPT_COLUMNS)):
             if count >= MAX_LINES:
                 raise UserError(f"a job has at most {MAX_LINES:,} lines; split the file")
-            line = self._line(row)
+            line = self._line(row, max_body)
             if row.fields.get("custom_id") is not None:
                 digest = hashlib.blake2b(line.custom_id.encode(), digest_size=8).digest()
                 if digest in seen:
@@ -52,11 +52,16 @@ class Reading:
     def _columns(self) -> list[str]:
         return _PLACEHOLDER.findall(self.template or "")
 
-    def _line(self, row: Row) -> Line:
+    def _line(self, row: Row, max_body: int | None) -> Line:
         name = None if row.error else row.get("custom_id", "id")
         line = Line(row.line, f"line-{row.line}" if name is None else str(name))
         try:
-            line.endpoint, line.body = self._request(row)
+            endpoint, body = self._request(row)
+            if max_body is not None and len(msgspec.json.encode(body)) > max_body:
+                raise row.fault(
+                    f"the body is over the limit of {max_body / (1 << 20):g} MB (server.max_body)"
+                )
+            line.endpoint, line.body = endpoint, body
         except UserError as error:
             line.fault = str(error).removeprefix(str(row.fault("")))
         return line

@@ -48,7 +48,7 @@ class Run:
                 async for data in self._files.content(file):
                     await asyncio.to_thread(copy.write, data)
             copy.flush()
-            lines = Reading(job.endpoint).lines(Path(copy.name))
+            lines = Reading(job.endpoint).lines(Path(copy.name), self._gateway.config.server.max_body)
             try:
                 total = await asyncio.to_thread(self._jobs.add_lines, job.id, lines)
             except DatabaseUnavailable:
