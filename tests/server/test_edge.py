@@ -3,8 +3,10 @@
 import asyncio
 import gzip
 import json
+import sys
 import zlib
 
+import brotli
 import pytest
 
 from headstart.bench.simulated import Fault
@@ -15,13 +17,18 @@ from headstart.ledger.sql.tables.batches import file_pieces
 from headstart.server.body import UPLOAD_SECONDS
 from tests.support.gateway import ask, write_config
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
 FORM = "multipart/form-data; boundary=b"
 FILE_PART = '--b\r\ncontent-disposition: form-data; name="file"; filename="a"\r\n\r\n'
 
 
 @pytest.mark.parametrize("path", [CHAT, MESSAGES, "/v1/responses"])
-async def test_bad_bodies_get_errors_in_the_clients_format(gateway, path):
+async def test_bad_bodies_get_errors_in_the_clients_format(gateway, path, caplog):
     gw = await gateway('[server]\nmax_body = "1MB"')
     big = json.dumps(ask("local", "a" * 2_000_000)).encode()
     cases = [
@@ -36,23 +43,31 @@ async def test_bad_bodies_get_errors_in_the_clients_format(gateway, path):
         (json.dumps(ask("locl")).encode(), {}, 404, "did you mean 'local'"),
         (big, {}, 413, "limit of 1 MB"),
         (gzip.compress(big), {"content-encoding": "gzip"}, 413, "limit of 1 MB"),
-        (gzip.compress(b"{}")[:-4], {"content-encoding": "gzip"}, 400, "check its content-encoding"),
-        (b"{}", {"content-encoding": "gzip"}, 400, "check its content-encoding"),
-        (b"\x28\xb5\x2f\xfd", {"content-encoding": "zstd"}, 400, "'zstd' is not supported here; use gzip"),
-        (b"\x0b", {"content-encoding": "br"}, 400, "'br' is not supported here; use gzip"),
+        (zstd.compress(big), {"content-encoding": "zstd"}, 413, "limit of 1 MB"),
+        (brotli.compress(big), {"content-encoding": "br"}, 413, "limit of 1 MB"),
+        (b"plain", {"content-encoding": "gzip"}, 400, "check its content-encoding"),
+        (b"plain", {"content-encoding": "zstd"}, 400, "check its content-encoding"),
     ]
     for body, headers, status, cause in cases:
         async with gw.http.post(path, data=body, headers=headers) as response:
             error = await response.json()
         assert (response.status, error.get("type")) == (status, "error" if path == MESSAGES else None)
         assert cause in error["error"]["message"]
+    assert "Traceback" not in caplog.text
 
 
 async def test_a_compressed_body_goes_upstream_plain(gateway, simulated):
     provider = await simulated()
     gw, plain = await gateway(provider.toml("sim")), json.dumps(ask("sim/m")).encode()
-    cases = [("GZIP", gzip.compress(plain)), ("deflate", zlib.compress(plain)), ("identity", plain)]
-    for encoding, body in [*cases, ("deflate", zlib.compress(plain, wbits=-15))]:
+    for encoding, body in [
+        ("identity", plain),
+        ("gzip", gzip.compress(plain)),
+        ("gzip", gzip.compress(plain[:9]) + gzip.compress(plain[9:])),
+        ("deflate", zlib.compress(plain)),
+        ("deflate", zlib.compress(plain, wbits=-15)),
+        ("zstd", zstd.compress(plain)),
+        ("br", brotli.compress(plain)),
+    ]:
         async with gw.http.post(CHAT, data=body, headers={"content-encoding": encoding}) as response:
             assert (response.status, provider.received[-1].body) == (200, ask("m"))
 
@@ -172,9 +187,3 @@ async def test_an_upload_may_take_any_time_while_it_keeps_coming(gateway, monkey
 
     response = await gw.http.post("/v1/files", data=form(), headers={"content-type": FORM}, timeout=None)
     assert response.status == 200
-
-
-async def test_a_compressed_form_is_refused_as_such(gateway):
-    headers = {"content-type": FORM, "content-encoding": "zstd"}
-    response = await (await gateway()).http.post("/v1/files", data=b"x", headers=headers)
-    assert response.status == 400 and "use no compression" in (await response.json())["error"]["message"]

@@ -50,7 +50,6 @@ async def listening(gateway: Gateway, listener: socket) -> AsyncIterator[None]:
         handler_cancellation=True,
         access_log=None,
         shutdown_timeout=LAST_WRITE_SECONDS,
-        auto_decompress=False,  # aiohttp would refuse an encoding in plain text, before any handler runs
     )
     await runner.setup()
     try:

@@ -17,7 +17,7 @@ from headstart.batch.runner import Runner
 from headstart.core.errors import BadRequest, NotFound, TooLarge
 from headstart.core.types import JsonObject
 from headstart.gateway import Gateway
-from headstart.server.body import compression_of, read_json, upload_deadline
+from headstart.server.body import read_json, upload_deadline
 from headstart.server.guard import CALLER
 
 MAX_FILE_BYTES = 200 << 20
@@ -42,7 +42,6 @@ class BatchEndpoints:
             raise BadRequest("send the file as multipart/form-data, with the fields `file` and `purpose`")
         if (request.content_length or 0) > MAX_FILE_BYTES + PIECE_BYTES:
             raise _too_large()
-        compression_of(request)  # a form is read as it arrives, so none is accepted
         file, purpose, kept = None, b"", False
         try:
             async with upload_deadline("the next megabyte of the form") as renew:

@@ -1,29 +1,22 @@
 """Reading a client's body, within stated limits."""
 
 import asyncio
-import zlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 import msgspec
 from aiohttp import StreamReader, web
 
-from headstart.core.errors import BadRequest, TooLarge, TooSlow, Unsupported
+from headstart.core.errors import BadRequest, TooLarge, TooSlow
 from headstart.core.types import JsonObject
 from headstart.wire.nesting import TOO_DEEP, too_deep
 
 UPLOAD_SECONDS = 300  # or a client that goes quiet would keep its place among `max_calls` for ever
 
-_UNCOMPRESSED = ("", "identity", "utf-8")  # some clients put their charset there
-_UNREADABLE = "the body could not be read: check its content-encoding"
-
 
 async def read_json(http: web.Request, limit: int) -> tuple[JsonObject, bytes]:
     """The body as an object, and as it came. `limit` holds after decompression too."""
-    compression = compression_of(http, "gzip", "deflate")
     raw = await _read(http, limit)
-    if compression:
-        raw = await asyncio.to_thread(_decompressed, raw, compression, limit)
     try:
         body = msgspec.json.decode(raw)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -35,17 +28,6 @@ async def read_json(http: web.Request, limit: int) -> tuple[JsonObject, bytes]:
     if too_deep(body):
         raise BadRequest(TOO_DEEP)
     return body, raw
-
-
-def compression_of(http: web.Request, *accepted: str) -> str | None:
-    """Refuses any but those accepted."""
-    encoding = http.headers.get("content-encoding", "").lower()
-    if encoding in _UNCOMPRESSED:
-        return None
-    if encoding not in accepted:
-        choices = " or ".join([*accepted, "no compression"])
-        raise Unsupported(f"content-encoding {encoding!r} is not supported here; use {choices}")
-    return encoding
 
 
 @asynccontextmanager
@@ -73,25 +55,11 @@ async def _read_within(content: StreamReader, limit: int) -> bytes:
         try:
             pieces.append(await content.readany())
         except web.RequestPayloadError as error:
-            raise BadRequest("the body could not be read: check its transfer-encoding") from error
+            raise BadRequest("the body could not be read: check its content-encoding") from error
         size += len(pieces[-1])
         if size > limit:
             raise _too_large(limit)
     return b"".join(pieces)
-
-
-def _decompressed(raw: bytes, compression: str, limit: int) -> bytes:
-    bare = compression == "deflate" and raw and raw[0] & 0xF != zlib.DEFLATED  # some leave out zlib's header
-    decompressor = zlib.decompressobj(-zlib.MAX_WBITS if bare else zlib.MAX_WBITS | 32)  # 32: either header
-    try:
-        plain = decompressor.decompress(raw, limit + 1)
-    except zlib.error as error:
-        raise BadRequest(_UNREADABLE) from error
-    if len(plain) > limit:
-        raise _too_large(limit)
-    if not decompressor.eof or decompressor.unused_data:
-        raise BadRequest(_UNREADABLE)
-    return plain
 
 
 def _too_large(limit: int) -> TooLarge:

@@ -49,6 +49,9 @@ def _refusal(http: web.Request, error: CallError) -> web.Response:
         log.warning("%s %s was cut short: %s", http.method, http.path, error.message)
         http.transport.abort()  # or the error would pass for the rest of a download
     response = error_response(client_api(http), error)
+    if http.content.exception():  # a broken body: aiohttp would try to read the rest, and fail again
+        http.content.feed_eof()
+        response.force_close()
     if isinstance(error, Unauthorized) and not http.path.startswith("/v1/"):
         response.headers["www-authenticate"] = _ASK_FOR_A_KEY
     return response
