@@ -100,5 +100,6 @@ async def test_one_slow_read_does_not_make_the_store_read_as_empty(gateway, monk
     await ledger.flush()
     with monkeypatch.context() as slow:
         slow.setattr("headstart.ledger.store.LOOKUP_WAIT", 0)
+        slow.setattr(ledger.database, "read", lambda work: asyncio.Event().wait())
         assert await ledger.store.get("space", "key") is None
     assert await ledger.store.items("space") == [("key", b"1")]
