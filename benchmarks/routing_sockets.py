@@ -44,18 +44,22 @@ def start(name, provider, options):
 
 
 async def first_token(http, server, route, number):
+    """None if the call fails."""
     url, headers = f"{server.base_url}/chat/completions", {"authorization": f"Bearer {server.key}"}
     body = {"model": route, "stream": True, "messages": [{"role": "user", "content": str(number)}]}
     began = time.perf_counter()
     async with http.post(url, json=body, headers=headers) as response:
         if not response.ok:
-            raise RuntimeError(f"{url} answered {response.status}: {await response.text()}")
+            print(f"{url} answered {response.status}: {await response.text()}")
+            return None
         moments = [time.perf_counter() async for line in response.content if b"Simulated" in line]
-    return moments[0] - began
+    return moments[0] - began if moments else None
 
 
 def spread(seconds):
-    return " / ".join(f"{percentile(seconds, level):.2f}" for level in (0.5, 0.95, 0.99))
+    answered = [each for each in seconds if each is not None]
+    levels = " / ".join(f"{percentile(answered, level):.2f}" for level in (0.5, 0.95, 0.99))
+    return f"{levels} ({len(seconds) - len(answered)} failed)"
 
 
 async def drive(http, name, server, provider, slowed, gaps):
