@@ -8,7 +8,6 @@ from msgspec import structs
 from headstart.config.context import TASK_TOKENS, Output
 from headstart.config.schema import Route
 from headstart.context.reasoning import (
-    can_reason,
     requested_effort,
     thinking_budget,
     will_reason,
@@ -21,7 +20,7 @@ from headstart.core.opening import Resumed, until_first_token
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
 from headstart.providers.target import Target
-from headstart.wire.abilities import answer_formats
+from headstart.wire.abilities import answer_formats, can_reason
 from headstart.wire.edit import with_system_suffix, with_values
 from headstart.wire.outline import messages_key, outline
 from headstart.wire.output_limit import LIMIT_FIELDS, limit_field
@@ -62,8 +61,8 @@ class OutputCap:
         if brevity := self._output.brevity:
             request = self._with_instruction(request, BREVITY if brevity is True else brevity)
             note.brevity = True
-        effort = self._output.reasoning_effort
-        if effort and can_reason(self._target) and not requested_effort(request):
+        effort, target = self._output.reasoning_effort, self._target
+        if effort and can_reason(target.quirks, target.settings) and not requested_effort(request):
             request = with_effort(request, effort)
             note.reasoning_effort = effort
         return request

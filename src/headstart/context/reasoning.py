@@ -3,17 +3,13 @@
 from headstart.config.context import Effort
 from headstart.core.request import Request
 from headstart.providers.target import Target
+from headstart.wire.abilities import can_reason
 from headstart.wire.documents import count, field
-
-
-def can_reason(target: Target) -> bool:
-    abilities = target.settings.abilities
-    return target.quirks.efforts != () and (abilities is None or "reasoning" in abilities)
 
 
 def will_reason(request: Request, target: Target, default: Effort | None) -> bool:
     quirks = target.quirks
-    if not can_reason(target):
+    if not can_reason(quirks, target.settings):
         return False
     if quirks.efforts is not None and "none" not in quirks.efforts:  # it cannot be turned off
         return True

@@ -2,19 +2,28 @@
 
 from collections.abc import Callable, Mapping
 
-from headstart.config.providers import Ability
+from headstart.config.providers import Ability, ModelConfig
 from headstart.core.errors import Unsupported
 from headstart.core.request import Request
 from headstart.core.types import JsonObject
 from headstart.wire.documents import count, field
 from headstart.wire.fingerprint import BYTES_PER_TOKEN, rough_tokens
 from headstart.wire.outline import outline
+from headstart.wire.quirks import Quirks
 from headstart.wire.tools import offered_tools
 
 _IMAGES = ("image", "image_url", "input_image")
 _DOCUMENTS = ("document", "file", "input_file")
 _FORMATS = (("response_format",), ("text", "format"), ("output_config", "format"), ("output_format",))
 _MAX_CHARACTERS_PER_TOKEN = 5  # ordinary prose stays under this with any tokenizer
+
+
+def has_ability(settings: ModelConfig, ability: Ability) -> bool:
+    return settings.abilities is None or ability in settings.abilities
+
+
+def can_reason(quirks: Quirks, settings: ModelConfig) -> bool:
+    return quirks.efforts != () and has_ability(settings, "reasoning")
 
 
 def answer_formats(request: Request) -> list[JsonObject]:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from headstart.config.providers import Ability
 from headstart.core.errors import Unsupported
 from headstart.core.types import JsonObject
+from headstart.wire.abilities import can_reason
 from headstart.wire.draft import Draft
 from headstart.wire.effort import COMMON_LEVELS, nearest_level
 
@@ -41,17 +41,9 @@ def lower(draft: Draft, name: str, ceiling: float) -> None:
         draft.dropped.append(f"{name} above {ceiling}")
 
 
-def has_ability(draft: Draft, ability: Ability) -> bool:
-    return draft.settings.abilities is None or ability in draft.settings.abilities
-
-
-def can_reason(draft: Draft) -> bool:
-    return draft.quirks.efforts != () and has_ability(draft, "reasoning")
-
-
 def fitted_effort(draft: Draft, effort: object, name: str) -> object:
     """The nearest level that the target takes; None, and listed as dropped, if there is none."""
-    levels = draft.quirks.efforts if can_reason(draft) else ()
+    levels = draft.quirks.efforts if can_reason(draft.quirks, draft.settings) else ()
     if levels is None:
         if draft.translated_from != "messages":
             return effort

@@ -3,6 +3,7 @@
 from headstart.core.errors import Unsupported
 from headstart.core.types import JsonObject
 from headstart.wire import adjusting
+from headstart.wire.abilities import has_ability
 from headstart.wire.documents import count, field, objects, string
 from headstart.wire.draft import Draft
 from headstart.wire.dropped import FOREIGN_REASONING
@@ -88,7 +89,7 @@ def _fit_thinking(draft: Draft, rewritten: bool) -> None:
     mode = string(draft.body, "thinking", "type")
     if mode not in ("enabled", "adaptive"):
         return
-    if not draft.quirks.thinking or not adjusting.has_ability(draft, "reasoning"):
+    if not draft.quirks.thinking or not has_ability(draft.settings, "reasoning"):
         _stop_thinking(draft)
         return
     if mode not in draft.quirks.thinking:

@@ -2,6 +2,7 @@
 
 from headstart.core.types import JsonObject
 from headstart.wire import adjusting
+from headstart.wire.abilities import can_reason
 from headstart.wire.documents import field, objects
 from headstart.wire.draft import Draft
 from headstart.wire.dropped import FOREIGN_REASONING
@@ -44,7 +45,7 @@ def drop_foreign(draft: Draft) -> None:
 
 
 def _fit_reasoning(draft: Draft) -> None:
-    if not adjusting.can_reason(draft):
+    if not can_reason(draft.quirks, draft.settings):
         draft.drop("reasoning")
     elif (effort := field(draft.body, "reasoning", "effort")) is not None:
         fitted = adjusting.fitted_effort(draft, effort, "reasoning.effort")
