@@ -179,8 +179,7 @@ class Handoff:
         meter.close(None)
         full_price = await self._gateway.ledger.prices.cost_once_loaded(target.name, attempt.usage)
         attempt.cost_usd = full_price and full_price * DISCOUNT
-        answer = only(batch)
-        yield self._holders.watch(request, answer) if request.caller and api == request.api else answer
+        yield self._holders.watch(request, api, only(batch))
 
     async def _retrying(self, step: Callable[[], Awaitable[T]], tries: float = math.inf) -> T:
         """Wait out outages and rate limits: by default for ever, since the results are paid for."""

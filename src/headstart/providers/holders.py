@@ -7,7 +7,7 @@ from headstart.core.events import Batch
 from headstart.core.handler import Answer
 from headstart.core.request import Request
 from headstart.core.services import Services
-from headstart.core.types import JsonObject
+from headstart.core.types import Api, JsonObject
 from headstart.providers.owners import Owners
 from headstart.wire import sse
 from headstart.wire.documents import field, objects, parse_object, string
@@ -30,9 +30,9 @@ class Holders:
             if stored_id and await self._callers.of(stored_id) not in (None, request.caller):
                 raise _not_found(kind, stored_id)
 
-    def watch(self, request: Request, answer: Answer) -> Answer:
-        """An answer in the request's own API, from which to learn what its caller now holds."""
-        if request.api == "chat":
+    def watch(self, request: Request, api: Api, answer: Answer) -> Answer:
+        """Learn from an answer in `api` what its caller now holds. A translated one stores nothing."""
+        if not request.caller or api != request.api or api == "chat":
             return answer
         stored = request.api == "responses" and request.body.get("store") is not False
         if request.api == "responses" and (conversation := _id_at(request.body, "conversation")):

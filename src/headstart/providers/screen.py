@@ -50,8 +50,7 @@ class Screen:
     def watch(self, request: Request, target: Target, answer: Answer) -> Answer:
         """The winner's answer, from which to learn the conversations that must return to it."""
         api = target.api_for(request.api)
-        if request.caller and api == request.api:
-            answer = self._holders.watch(request, answer)
+        answer = self._holders.watch(request, api, answer)
         stored = api == request.api == "responses" and request.body.get("store") is not False
         may_loop = "tools" in request.body or request.api == "responses"
         if request.call.record.route == target.name or not (stored or may_loop):
