@@ -7,10 +7,8 @@ import pytest
 
 from headstart.bench.simulated import Fault
 from tests.support.gateway import ask, headstart
-from tests.support.keys import make_key
+from tests.support.keys import PRICED, make_key
 from tests.support.waiting import eventually
-
-PRICED = "models.m.prices = { input = 0, output = 10000 }\n"  # a cent a token
 
 
 async def statuses(gw, count, body, headers):

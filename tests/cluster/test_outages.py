@@ -12,10 +12,9 @@ from headstart.cluster.link import RedisLink
 from headstart.core.tasks import Tasks
 from headstart.ledger.database import DatabaseUnavailable
 from tests.support.gateway import ask
-from tests.support.keys import make_key
+from tests.support.keys import PRICED, make_key
 from tests.support.waiting import eventually
 
-PRICED = "models.m.prices = { input = 0, output = 10000 }\n"  # a cent a token
 DEAR = ask("sim/m", max_tokens=80)  # a key with a dollar can hold one of these at a time
 
 

@@ -3,6 +3,8 @@ import time
 from headstart.access import table
 from headstart.access.key import Key, digest_of, new_secret
 
+PRICED = "models.m.prices = { input = 0, output = 10000 }\n"  # a cent a token
+
 
 async def make_key(gw, name, **settings):
     """Add a key to an in-process gateway, and return the headers that carry it."""

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -48,7 +49,7 @@ class Reading:
                 seen.add(digest)
             yield line
 
-    @property
+    @cached_property
     def _columns(self) -> list[str]:
         return _PLACEHOLDER.findall(self.template or "")
 
