@@ -2,15 +2,20 @@
 
 import asyncio
 import signal
+import time
 
 import pytest
 from redis.asyncio import Redis
+from sqlalchemy import select
 
+from headstart.access import table
 from headstart.bench.simulated import Fault
 from headstart.cluster.errors import RedisDown
 from headstart.cluster.link import RedisLink
 from headstart.core.tasks import Tasks
 from headstart.ledger.database import DatabaseUnavailable
+from headstart.ledger.sql.tables.claims import claims
+from headstart.ledger.upkeep import tidy_a_little
 from tests.support.gateway import ask
 from tests.support.keys import PRICED, make_key
 from tests.support.waiting import eventually
@@ -88,6 +93,39 @@ async def test_spend_that_the_database_has_not_taken_still_counts(gateway, monke
         assert gw.core.keys.named("app").spent == 0.25
     await gw.core.keys.refresh()
     assert gw.core.keys.named("app").spent == 0.25
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgresql"])
+async def test_spend_is_charged_once_when_the_reply_to_its_commit_is_lost(
+    gateway, monkeypatch, request, store
+):
+    url = request.getfixturevalue("postgres_server").url if store == "postgresql" else None
+    gw = await gateway(f'[server]\ndatabase_url = "{url}"' if url else "")
+    await make_key(gw, "app")
+    keys, database = gw.core.keys, gw.core.ledger.database
+    commit = database.write
+
+    async def unanswered(work):
+        await commit(work)
+        raise DatabaseUnavailable("the server has stopped answering")
+
+    with monkeypatch.context() as outage:
+        outage.setattr(database, "write", unanswered)
+        for dollars in (0.25, 0.5):
+            keys.charge("app", dollars)
+            await keys.refresh()
+        assert keys.named("app").spent == 0.75
+    keys.charge("app", 1)
+    await keys.refresh()
+    assert [key.spent for key in await database.read(table.all_keys)] == [1.75]
+    assert keys.named("app").spent == 1.75
+
+    def receipts_after_a_year(connection):
+        while tidy_a_little(connection, time.time() + 365 * 86400, 86400):
+            pass
+        return connection.scalars(select(claims.c.name).where(claims.c.name.startswith("spend."))).all()
+
+    assert await database.write(receipts_after_a_year) == []
 
 
 async def test_a_purge_without_redis_either_lasts_or_says_that_it_failed(gateway, simulated, redis_server):

@@ -27,6 +27,14 @@ class Key(Struct, frozen=True, kw_only=True):
         return not self.routes or any(fnmatchcase(route, pattern) for pattern in self.routes)
 
 
+class Charge(Struct, frozen=True):
+    """Spend on its way to the database. It may arrive twice, since the reply to a commit can be lost."""
+
+    worker: str
+    number: int
+    dollars: dict[str, float]  # by the key's name
+
+
 def new_secret() -> str:
     return f"hs-{secrets.token_urlsafe(32)}"
 

@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
+import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from headstart.access.key import Key, digest_of
+from headstart.access.key import Charge, Key, digest_of
 from headstart.core.files import Stamp, stamp_of, write_whole
 from headstart.core.tasks import Tasks
 from headstart.ledger.database import Database, DatabaseUnavailable
@@ -29,7 +30,8 @@ class Keyring:
         self._by_name: dict[str, Key] = {}
         self._by_digest: dict[str, Key] = {}
         self._copied: list[Key] | None = None
-        self._unsaved: defaultdict[str, float] = defaultdict(float)
+        self._unsent: defaultdict[str, float] = defaultdict(float)
+        self._charge = Charge(secrets.token_hex(8), 0, {})  # holds its dollars until the database confirms it
         self._stamp: Stamp | None = None
         self._refreshing = asyncio.Lock()
 
@@ -47,7 +49,7 @@ class Keyring:
             yield keyring
         finally:
             await tasks.close()
-            if keyring._unsaved or keyring._refreshing.locked():
+            if keyring._owes or keyring._refreshing.locked():
                 await keyring.refresh()
 
     @property
@@ -60,43 +62,45 @@ class Keyring:
 
     def named(self, name: str) -> Key | None:
         """With what it has spent that the database has yet to learn of."""
-        key, unsaved = self._by_name.get(name), self._unsaved.get(name)
+        key, unsaved = self._by_name.get(name), self._unsent.get(name, 0) + self._charge.dollars.get(name, 0)
         return msgspec.structs.replace(key, spent=key.spent + unsaved) if key and unsaved else key
 
     def charge(self, name: str, dollars: float) -> None:
-        self._unsaved[name] += dollars
+        self._unsent[name] += dollars
 
     async def refresh(self) -> None:
         """Save what has been spent, and read what others have changed."""
         await asyncio.shield(self._refresh_in_turn())
 
+    @property
+    def _owes(self) -> bool:
+        return bool(self._unsent or self._charge.dollars)
+
     async def _refresh_if_stale(self) -> None:
         """On one machine every change also replaces the copy, and looking at that is far cheaper."""
         stamp = None if self._database.url else await asyncio.to_thread(stamp_of, self._copy)
-        if self._unsaved or stamp is None or stamp != self._stamp:
+        if self._owes or stamp is None or stamp != self._stamp:
             self._stamp = stamp
             await self.refresh()
 
     async def _refresh_in_turn(self) -> None:
         async with self._refreshing:  # or an older reading could replace a newer one
-            await self._refresh()
+            try:
+                if self._charge.dollars:  # it may have arrived, so it goes again unchanged
+                    await self._refresh()
+                self._charge = Charge(self._charge.worker, self._charge.number + 1, dict(self._unsent))
+                self._unsent.clear()
+                await self._refresh()
+            except DatabaseUnavailable as error:
+                log.debug("keys stay as they were: %s", error)  # the ledger reports the outage
+                self._stamp = None
 
     async def _refresh(self) -> None:
-        saving = dict(self._unsaved)
-        run = self._database.write if saving else self._database.read
-        try:
-            keys = await run(lambda connection: _charge_and_read(connection, saving))
-            if not keys and (known := self._copied):  # keys are never deleted, so the database is a new one
-                log.warning("the database has no keys: it gets those in %s", self._copy)
-                keys = await self._database.write(lambda connection: _restore(connection, known, saving))
-        except DatabaseUnavailable as error:
-            log.debug("keys stay as they were: %s", error)  # the ledger reports the outage
-            self._stamp = None
-            return
-        for name, dollars in saving.items():
-            self._unsaved[name] -= dollars
-            if not self._unsaved[name]:
-                del self._unsaved[name]
+        charge, known = self._charge, self._copied or []
+        keys = [] if charge.dollars else await self._database.read(_read)
+        if charge.dollars or (known and not keys):
+            keys = await self._database.write(lambda connection: _save_and_read(connection, known, charge))
+        self._charge = msgspec.structs.replace(charge, dollars={})
         self._index(keys)
         if keys != self._copied:
             self._copied = keys
@@ -123,16 +127,18 @@ class Keyring:
             log.warning("cannot write %s: %s", self._copy, error.strerror)
 
 
-def _charge_and_read(connection: "Connection", spent: Mapping[str, float]) -> list[Key]:
+def _read(connection: "Connection") -> list[Key]:
     from headstart.access import table
 
-    table.charge(connection, spent)
     return table.all_keys(connection)
 
 
-def _restore(connection: "Connection", keys: list[Key], spent: Mapping[str, float]) -> list[Key]:
+def _save_and_read(connection: "Connection", known: list[Key], charge: Charge) -> list[Key]:
     from headstart.access import table
 
-    for key in keys:
-        table.add(connection, key)
-    return _charge_and_read(connection, spent)
+    if known and table.is_empty(connection):  # keys are never deleted, so the database is a new one
+        log.warning("the database has no keys: it gets those in the data folder's keys.json")
+        for key in known:
+            table.add(connection, key)
+    table.apply(connection, charge)
+    return table.all_keys(connection)

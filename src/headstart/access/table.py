@@ -1,18 +1,23 @@
 """Keys in the database."""
 
-from collections.abc import Mapping
-
 import msgspec
 from sqlalchemy import Connection, select
 
-from headstart.access.key import Key
+from headstart.access.key import Charge, Key
+from headstart.ledger.sql import claims
 from headstart.ledger.sql.engine import insert_new
 from headstart.ledger.sql.tables.keys import keys
+
+RECEIPT_SECONDS = 30 * 86400  # longer than any outage that a worker sits out
 
 
 def all_keys(connection: Connection) -> list[Key]:
     rows = connection.execute(select(keys).order_by(keys.c.created))
     return msgspec.convert(rows.all(), list[Key], from_attributes=True)
+
+
+def is_empty(connection: Connection) -> bool:
+    return connection.scalar(select(keys.c.name).limit(1)) is None
 
 
 def add(connection: Connection, key: Key) -> bool:
@@ -23,8 +28,9 @@ def revoke(connection: Connection, name: str) -> bool:
     return connection.execute(keys.update().where(keys.c.name == name).values(revoked=True)).rowcount > 0
 
 
-def charge(connection: Connection, dollars: Mapping[str, float]) -> None:
-    for name in sorted(dollars):  # one order for every writer, so that none deadlocks
-        connection.execute(
-            keys.update().where(keys.c.name == name).values(spent=keys.c.spent + dollars[name])
-        )
+def apply(connection: Connection, charge: Charge) -> None:
+    """Add a charge to the keys' spend, unless it was its worker's last."""
+    if not claims.replace(connection, f"spend.{charge.worker}", str(charge.number), RECEIPT_SECONDS):
+        return
+    for name, dollars in sorted(charge.dollars.items()):  # one order for all writers, so none deadlocks
+        connection.execute(keys.update().where(keys.c.name == name).values(spent=keys.c.spent + dollars))

@@ -57,7 +57,7 @@ class LeaseLeader:
 
     async def renew(self) -> None:
         def claim(connection: "Connection") -> bool:
-            from headstart.cluster import claims
+            from headstart.ledger.sql import claims
 
             return claims.claim(connection, self._duty, self._name, LEASE_SECONDS) == self._name
 
@@ -67,7 +67,7 @@ class LeaseLeader:
 
     async def resign(self) -> None:
         def release(connection: "Connection") -> None:
-            from headstart.cluster import claims
+            from headstart.ledger.sql import claims
 
             claims.release(connection, self._duty, self._name)
 

@@ -76,7 +76,7 @@ async def _common_salt(database: Database, link: "RedisLink | None", ours: bytes
     """The first machine's salt is everyone's, or their cache keys would differ."""
 
     def agree(connection: "Connection") -> bytes:
-        from headstart.cluster.claims import claim
+        from headstart.ledger.sql.claims import claim
 
         return bytes.fromhex(claim(connection, "salt", ours.hex()))
 

@@ -8,9 +8,10 @@ if TYPE_CHECKING:
 
 def tidy_a_little(connection: "Connection", now: float, retention: float) -> bool:
     """One short step, so that new records can be written in between. Says whether there is more to do."""
-    from headstart.ledger.sql import calls, entries, rollups
+    from headstart.ledger.sql import calls, claims, entries, rollups
 
     if rollups.fold(connection, now) or calls.expire(connection, now - retention):
         return True
     entries.expire(connection, now)
+    claims.expire(connection, now)
     return False

@@ -4,7 +4,7 @@ import time
 
 from sqlalchemy import Connection, select
 
-from headstart.ledger.sql.engine import upsert
+from headstart.ledger.sql.engine import take_turns, upsert
 from headstart.ledger.sql.tables.claims import claims
 
 
@@ -16,6 +16,20 @@ def claim(connection: Connection, name: str, value: str, seconds: float | None =
     statement = upsert(connection, claims).values(name=name, **ours)
     connection.execute(statement.on_conflict_do_update(index_elements=["name"], set_=ours, where=free))
     return str(connection.scalar(select(claims.c.value).where(claims.c.name == name)))
+
+
+def replace(connection: Connection, name: str, value: str, seconds: float) -> bool:
+    """Set `name` whatever it held, and say whether the value is new."""
+    ours = {"value": value, "expires": time.time() + seconds}
+    statement = upsert(connection, claims).values(name=name, **ours)
+    differs = claims.c.value != value
+    statement = statement.on_conflict_do_update(index_elements=["name"], set_=ours, where=differs)
+    return connection.execute(statement, execution_options={"preserve_rowcount": True}).rowcount > 0
+
+
+def expire(connection: Connection, now: float) -> None:
+    take_turns(connection, "claims")
+    connection.execute(claims.delete().where(claims.c.expires < now))
 
 
 def release(connection: Connection, name: str, value: str) -> None:
