@@ -7,6 +7,7 @@ from headstart.core.notes.cache import CacheNote, Layer
 from headstart.core.request import Request
 from headstart.core.services import Store
 from headstart.wire.answers import with_fresh_id
+from headstart.wire.ties import wants_storing
 
 _ID_SPACE = "cache-response-ids"
 _ID_TTL = 30 * 86400  # as long as OpenAI keeps a response
@@ -29,7 +30,7 @@ class Replays:
         stored = entry.batch()
         theirs = _id_of(stored)
         fresh = with_fresh_id(stored)
-        if request.api == entry.api == "responses" and request.body.get("store") is not False:
+        if request.api == entry.api and wants_storing(request):
             self._store.put(_ID_SPACE, f"{request.caller}/{_id_of(fresh)}", theirs.encode(), _ID_TTL)
         return only(fresh)
 

@@ -11,6 +11,7 @@ from headstart.core.types import Api, JsonObject
 from headstart.providers.owners import Owners
 from headstart.wire import sse
 from headstart.wire.documents import field, objects, parse_object, string
+from headstart.wire.ties import id_at, wants_storing
 
 _SPACE = "holders.v1"
 _SPELLED_OUT = ("role", "call_id", "encrypted_content")  # an item with none of these is filled in by its id
@@ -34,8 +35,8 @@ class Holders:
         """Learn from an answer in `api` what its caller now holds. A translated one stores nothing."""
         if not request.caller or api != request.api or api == "chat":
             return answer
-        stored = request.api == "responses" and request.body.get("store") is not False
-        if request.api == "responses" and (conversation := _id_at(request.body, "conversation")):
+        stored = wants_storing(request)
+        if request.api == "responses" and (conversation := id_at(request.body, "conversation")):
             self._callers.remember(conversation, request.caller)  # made elsewhere, so its first user holds it
             stored = True
         if stored or "tools" in request.body:
@@ -64,8 +65,8 @@ class _Watched:
 
 
 def _references(body: JsonObject) -> Iterator[tuple[str, str]]:
-    yield "Previous response", _id_at(body, "previous_response_id")
-    yield "Conversation", _id_at(body, "conversation")
+    yield "Previous response", id_at(body, "previous_response_id")
+    yield "Conversation", id_at(body, "conversation")
     for part in (body, *objects(body, "tools")):
         yield "Container", _container(part)
     for item in objects(body, "input"):
@@ -84,11 +85,7 @@ def _issued(document: JsonObject, stored: bool) -> Iterator[str]:
 
 
 def _container(part: object) -> str:
-    return _id_at(part, "container") or string(field(part, "environment") or part, "container_id")
-
-
-def _id_at(part: object, name: str) -> str:
-    return string(part, name) or string(part, name, "id")
+    return id_at(part, "container") or string(field(part, "environment") or part, "container_id")
 
 
 def _not_found(kind: str, stored_id: str) -> CallError:

@@ -15,7 +15,7 @@ from headstart.wire.abilities import check_abilities, room_for_output
 from headstart.wire.dropped import listed
 from headstart.wire.ids import is_ours
 from headstart.wire.requests import fit
-from headstart.wire.ties import Tie, tie_of
+from headstart.wire.ties import Tie, tie_of, wants_storing
 from headstart.wire.tools import may_have_side_effects
 
 _MAX_INLINE_BYTES = 1 << 19  # translating more could hold up other calls' tokens
@@ -51,7 +51,7 @@ class Screen:
         """The winner's answer, from which to learn the conversations that must return to it."""
         api = target.api_for(request.api)
         answer = self._holders.watch(request, api, answer)
-        stored = api == request.api == "responses" and request.body.get("store") is not False
+        stored = api == request.api and wants_storing(request)
         may_loop = "tools" in request.body or request.api == "responses"
         if request.call.record.route == target.name or not (stored or may_loop):
             return answer

@@ -32,10 +32,20 @@ _RESTART = "remove the reasoning from the history, or begin a new user turn"
 def tie_of(request: Request) -> Tie | None:
     if request.api == "responses":
         for name in ("previous_response_id", "conversation"):
-            if key := string(request.body, name) or string(request.body, name, "id"):
+            if key := id_at(request.body, name):
                 return Tie(f"`{name}`", "responses", key, _RESEND, stored=True)
     loop = open_loop(request.api, request.body)
     return _reasoning_tie(request.api, loop) if loop else None
+
+
+def wants_storing(request: Request) -> bool:
+    """A Responses provider keeps its answer unless it is told not to."""
+    return request.api == "responses" and request.body.get("store") is not False
+
+
+def id_at(part: object, name: str) -> str:
+    """A stored thing is named by its id, or by an object that holds the id."""
+    return string(part, name) or string(part, name, "id")
 
 
 def signature_keys(signature: Signature) -> list[str]:
