@@ -15,6 +15,7 @@ from headstart.config.load import parse_config
 from headstart.ledger.database import Database
 from headstart.ledger.sql import postgres
 from tests.support.gateway import ask, headstart, write_config
+from tests.support.keys import PRICED
 from tests.support.posting import post
 from tests.support.waiting import wait_until
 
@@ -76,7 +77,7 @@ async def test_a_long_write_is_waited_for_and_costs_no_lease(postgres_server, mo
 def test_on_a_full_disk_a_limited_key_has_its_allowance_and_is_charged_later(
     serve, simulated_in_thread, tmp_path
 ):
-    config = simulated_in_thread(reply=10).toml("sim") + "models.m.prices = { input = 0, output = 10000 }"
+    config = simulated_in_thread(reply=10).toml("sim") + PRICED
     options = ["--json", "--config", write_config(tmp_path, config)]
     key = json.loads(headstart("keys", "create", "app", "--spend-limit", 3.5, *options).stdout)["key"]
     served = serve(config)
