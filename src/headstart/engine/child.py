@@ -42,7 +42,9 @@ class Child:
         return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
 
     def kill(self, reason: str) -> None:
-        self._killed_because = reason
+        """The first cause stands: once a child is dying, every watcher finds it at fault."""
+        if self.alive and not self._killed_because:
+            self._killed_because = reason
         self._process.kill()
 
     async def ended(self) -> None:
