@@ -10,6 +10,7 @@ import pytest
 from benchmarks.routing.world import Simulated, World, extra, first_choice, peak_share, rescues, ttft, virtual
 from headstart.core.state import LeverState
 from headstart.routing.budget import controller
+from headstart.testing import lognormal
 from tests.support.calls import FlatPrices, make_services
 
 GAPS = [0.1] * 300
@@ -321,6 +322,21 @@ async def test_on_a_slow_day_hedges_that_cost_next_to_nothing_do_not_double_the_
     await world.arriving([0.1] * 100)
     usual *= 10
     assert extra(await world.arriving([0.1] * 300)) < 0.5
+
+
+@virtual
+async def test_after_a_slow_day_a_budget_that_needs_many_cheap_hedges_is_kept_again():
+    def target(median, p95):
+        wait = lognormal(median, p95=p95)
+        return Simulated(lambda request: slowdown * wait(request, random), tokens=200, speed=1000)
+
+    random, slowdown = Random(3), 1
+    world = World({"a": target(0.2, 1.2), "b": target(0.22, 1.3)}, budget(0.1), priced(a=1, b=1))
+    await world.arriving([0.5] * 200)
+    slowdown = 10
+    await world.arriving([0.5] * 100)
+    slowdown = 1
+    assert missed(await world.arriving([0.5] * 600)) < 0.05
 
 
 @pytest.mark.parametrize("seed", [20, 30])

@@ -87,7 +87,8 @@ def buy(
         share, cheapest = weight / total, menu.frontiers[objective][0]
         miss, unit = miss + share * cheapest.misses[objective], unit + share * menu.unit
         extra, base = extra + share * cheapest.extra, base + share * cheapest.base
-        fallback, bargain = fallback + share * cheapest.fallback, bargain + share * bargain_price * menu.least
+        fallback += share * cheapest.fallback
+        bargain += share * bargain_price * menu.least_counted
         offers += [(upgrade.price, share, upgrade) for upgrade in menu.upgrades[objective]]
     paid = taken = 0.0
     aim = miss if miss <= max(aim, unaided) else aim

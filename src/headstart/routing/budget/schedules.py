@@ -78,14 +78,11 @@ class Menu:
     """The schedules that are best for a call at some price of a miss."""
 
     def __init__(self, call: CallForecast, slos: Sequence[Slo], terms: Terms) -> None:
-        if terms.load_price:
-            loaded = [
-                replace(o, loser_cost=max(o.loser_cost, terms.load_price * o.cost)) for o in call.options
-            ]
-            call = replace(call, options=loaded)
         self.call, self.slos, self._terms, objectives = call, slos, terms, range(len(slos))
+        self._loaded = _loaded(call, terms.load_price)
         self.unit = max(option.cost - option.premium for option in call.options) or 1.0  # a call's cost
         self.least = min(option.loser_cost for option in call.options)  # that any hedge can cost
+        self.least_counted = min(option.loser_cost for option in self._loaded.options)  # under the terms
         self._usable = {
             index: option
             for index, option in enumerate(call.options)
@@ -126,9 +123,17 @@ class Menu:
         if first not in self._led:
             hedges = [index for index, option in self._usable.items() if option.may_hedge]
             fallback_cost = (self._terms.fallback_price or 0.0) * self.unit
-            extender = _Extender(self.call, self.slos, first, hedges, fallback_cost)
+            extender = _Extender(self._loaded, self.slos, first, hedges, fallback_cost)
             self._led[first] = extender.schedules(self._terms.thrifty)
         return self._led[first]
+
+
+def _loaded(call: CallForecast, load_price: float) -> CallForecast:
+    """The call with its losing attempts counted as load, however little money they cost."""
+    if not load_price:
+        return call
+    options = [replace(o, loser_cost=max(o.loser_cost, load_price * o.cost)) for o in call.options]
+    return replace(call, options=options)
 
 
 def best(schedules: Iterable[Schedule], prices: Sequence[float]) -> Schedule:
