@@ -81,6 +81,14 @@ def test_columns_named_like_a_requests_envelope_are_kept(simulated_in_thread, tm
     assert [row[name] for name in ("url", "method", "body")] == ["here", "post", "Hello"]
 
 
+def test_columns_with_no_letter_in_their_heading_are_kept_unless_empty(simulated_in_thread, tmp_path):
+    config = write_config(tmp_path, simulated_in_thread().toml("sim"))
+    (source := tmp_path / "in.csv").write_text(",#,prompt,%,,\n0,7,Hello,12,,\n")
+    headstart("batch", source, "--out", tmp_path / "out.csv", "--model", "sim/m", "--config", config)
+    header, row = csv.reader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
+    assert (header[5:], row[5:]) == (["", "#", "prompt", "%"], ["0", "7", "Hello", "12"])
+
+
 def test_each_line_that_an_unclosed_quote_swallows_has_a_result(tmp_path):
     (source := tmp_path / "in.csv").write_text('id,prompt\n0,ok\n1,"Save\n2,Open\n3,Close\n')
     lines = list(RowReader(model="m").lines(source, ServerConfig()))

@@ -10,7 +10,7 @@ import msgspec
 from headstart.batch.model import LineResult
 from headstart.batch.repository import JobRepository
 from headstart.core.types import JsonObject
-from headstart.datasets import Row, column_name
+from headstart.datasets import Row, field_name
 
 _FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r")
 _OUR_COLUMNS = ("line", "custom_id", "answer", "error", "cut")
@@ -37,10 +37,9 @@ class _Table:
         columns: dict[str, str] = {}
         for row in rows():
             if len(columns) < _MAX_COLUMNS:
-                left_out = ("", "custom_id", *_ENVELOPE * isinstance(row.fields.get("body"), dict))
-                columns |= {
-                    name: text for text in row.headings if (name := column_name(text)) not in left_out
-                }
+                left_out = ("custom_id", *_ENVELOPE * isinstance(row.fields.get("body"), dict))
+                named = [(field_name(text, place), text) for place, text in enumerate(row.headings, 1)]
+                columns |= {name: text for name, text in named if name in row.fields and name not in left_out}
         self._columns = columns
         self._rows = iter(rows())
 

@@ -8,13 +8,14 @@ from headstart.datasets.prompts import (
     read_prompts,
 )
 from headstart.datasets.readers import read_rows, read_text
-from headstart.datasets.row import Row, column_name
+from headstart.datasets.row import Row, column_name, field_name
 
 __all__ = [
     "PROMPT_COLUMNS",
     "Row",
     "column_name",
     "conversation_of",
+    "field_name",
     "message_text",
     "read_conversations",
     "read_prompts",

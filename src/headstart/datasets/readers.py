@@ -20,7 +20,7 @@ import msgspec
 
 from headstart.core.errors import TooLarge, UserError
 from headstart.core.surrogates import forgiving
-from headstart.datasets.row import Row, column_name
+from headstart.datasets.row import Row, column_name, field_name
 
 log = logging.getLogger(__name__)
 
@@ -134,7 +134,11 @@ def _table_row(path: Path, number: int, header: _Header, cells: list[str]) -> Ro
         problem = f"{len(cells)} cells under {columns} columns; quote text that holds the separator"
         return Row(path, number, error=problem)
     pairs = itertools.zip_longest(header.names, cells, fillvalue="")
-    fields = {name: cell.strip() for name, cell in pairs if name}
+    fields = {
+        name or field_name("", place): cell.strip()
+        for place, (name, cell) in enumerate(pairs, 1)
+        if name or cell.strip()
+    }
     return Row(path, number, fields, separator=header.separator, headings=header.written)
 
 
@@ -204,7 +208,8 @@ def _likely_cause(line: bytes) -> str:
 
 def _json_row(path: Path, number: int, value: object) -> Row:
     if isinstance(value, dict):
-        return Row(path, number, {column_name(key): item for key, item in value.items()}, headings=value)
+        fields = {field_name(key, place): item for place, (key, item) in enumerate(value.items(), 1)}
+        return Row(path, number, fields, headings=value)
     if isinstance(value, str):
         return Row(path, number, {"prompt": value})
     return Row(path, number, error="not a JSON object")

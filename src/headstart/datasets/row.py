@@ -21,13 +21,18 @@ def column_name(written: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", written))).casefold()
 
 
+def field_name(written: str, place: int) -> str:
+    """A column with no letter or digit in its heading, such as `#`, is known by its place."""
+    return column_name(written) or f"#{place}"
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     """A row's values, looked up by any of several column names."""
 
     file: Path
     line: int
-    fields: JsonObject = field(default_factory=dict)  # by `column_name`; a table's values are strings
+    fields: JsonObject = field(default_factory=dict)  # by `field_name`; a table's values are strings
     error: str | None = None  # why this line could not be read; the lines after it still are
     separator: str | None = None  # of its table
     headings: Collection[str] = ()  # the columns' names as they were written
