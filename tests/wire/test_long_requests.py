@@ -35,7 +35,7 @@ def test_a_text_document_is_decoded_wherever_the_slices_end(monkeypatch, write):
 
 
 def test_an_errors_words_are_found_in_a_request_wherever_the_slices_end(monkeypatch):
-    monkeypatch.setattr(causes, "_SLICE", 7)
+    monkeypatch.setattr(causes, "SLICE", 7)
     for before in range(20):
         assert causes._is_quoted("api key", b"x" * before + b"API_key")
         assert not causes._is_quoted("api key", b"x" * before + b"API_ke")

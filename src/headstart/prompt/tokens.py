@@ -11,6 +11,7 @@ from collections import deque
 
 from msgspec import Struct, field
 
+from headstart.core.long_text import SLICE, slices_of
 from headstart.core.request import Request, per_request
 from headstart.prompt.fingerprint import prompt_bytes
 from headstart.prompt.outline import JsonPath, outline
@@ -41,14 +42,13 @@ _KINDS = {
 _KIND_OF = b"".join(next((kind for kind, own in _KINDS.items() if byte in own), b" ") for byte in range(256))
 # On top of one token for each word. A long word costs one more for every seven letters.
 _TOKENS_EACH = {b"0": 0.5, b".": 0.7, b"2": 0.5, b"3": 1.0, b"4": 2.0, b"a" * 7: 1.0}
-_SLICE = 1 << 18
 _WORD_STARTS = (b" a", b".a", b"0a")
 
 
 def text_tokens(text: str) -> int:
     """Four characters a token, or more where the text is dense in digits, symbols or another script."""
-    if len(text) > _SLICE:  # so that a thread lets go of the interpreter now and then
-        return sum([text_tokens(text[at : at + _SLICE]) for at in range(0, len(text), _SLICE)])
+    if len(text) > SLICE:  # so that a thread lets go of the interpreter now and then
+        return sum(map(text_tokens, slices_of(text)))
     kinds = b" " + text.encode(errors="replace").translate(_KIND_OF)
     words = sum(map(kinds.count, _WORD_STARTS))
     extras = sum([kinds.count(kind) * tokens for kind, tokens in _TOKENS_EACH.items()])

@@ -14,11 +14,11 @@ import msgspec
 from msgspec import Struct
 
 from headstart.core.errors import Cause, Refused
+from headstart.core.long_text import SLICE
 
 Figure: TypeAlias = Literal["window", "prompt", "max_output"]
 
 _MAX_BODY_BYTES, _MAX_TEXT, _MAX_DEPTH = 1 << 20, 4000, 8
-_SLICE = 256 << 10  # so that a thread lets go of the interpreter now and then
 _CODE_FIELDS = frozenset({"code", "type", "__type", "status", "reason", "quotaId"})
 _ECHO_FIELDS = frozenset({"input", "failed_generation", "flagged_input", "previous_errors", "@type", "url"})
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[_\s]+")
@@ -105,7 +105,7 @@ def _matches(rule: _Rule, status: int, text: str, codes: str, quotable: bytes) -
 
 def _is_quoted(phrase: str, sent: bytes) -> bool:
     words = phrase.encode(errors="replace")
-    pieces = (sent[at : at + _SLICE + len(words)] for at in range(0, len(sent), _SLICE))
+    pieces = (sent[at : at + SLICE + len(words)] for at in range(0, len(sent), SLICE))
     return any(words in piece.lower().replace(b"_", b" ") for piece in pieces)
 
 
