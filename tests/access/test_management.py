@@ -41,6 +41,8 @@ async def test_a_key_is_made_changed_expired_and_revoked_over_http(gateway, simu
     for change, expected in [
         ({"rpm": 9}, 403),
         ({"routes": []}, 200),
+        ({"routes": ["other"]}, 403),
+        ({"routes": None}, 200),
         ({"expires": "2020-01-01"}, 401),
         ({"expires": None}, 200),
     ]:

@@ -87,6 +87,8 @@ def describe(key: Key) -> JsonObject:
 
 
 def _checked(written: Mapping[str, object]) -> dict[str, Any]:
+    if written.get("routes", ()) is None:  # null lifts any limit
+        written = {**written, "routes": ()}
     try:
         settings = msgspec.convert(written, _Settings)
     except msgspec.ValidationError as error:

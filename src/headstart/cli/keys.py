@@ -71,7 +71,7 @@ _NO_OPTIONS = _Options()
 def create(
     name: str, *, options: _Options = _NO_OPTIONS, config: Path | None = None, json: bool = False
 ) -> None:
-    """Make a key and print it, once. From then on the gateway needs a key for everything but /health.
+    """Make a key and print it, once. From then on the gateway needs a key for all but its health checks.
 
     Parameters
     ----------
