@@ -154,3 +154,10 @@ async def test_a_recent_range_starts_at_its_very_second(printed, monkeypatch, by
     monkeypatch.setattr(time, "time", lambda: now)
     calls = [call(ago=ago) for ago in (0, 10, 11, 25, 25.5, 69, 80)]
     assert (await printed(calls, since="25s", by=(by,), json=True))["overall"]["calls"] == 4
+
+
+async def test_a_long_user_is_shortened_in_the_tables_only(printed):
+    user = f"first{'x' * 190}last"
+    tables = await printed([call(user=user)], by=("user",))
+    assert f"first{'x' * 27}…{'x' * 27}last 1 " in tables
+    assert (await printed([], by=("user",), json=True))["groups"][0]["key"] == {"user": user}

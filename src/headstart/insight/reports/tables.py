@@ -12,17 +12,19 @@ from headstart.render.lines import Line, print_lines, printable
 from headstart.render.units import AT_LEAST_NOTE, NOTHING, bound, dollars, duration, percent, plural, speed
 
 MAX_ROWS = 100  # of users, tags or sessions, which clients can make without end
+MAX_LABEL = 64  # characters of a user, tag or session, since one long one would widen every row
+_FROM_CLIENTS = frozenset({"user", "tag", "session"})
 _VERDICTS = {True: "held", False: "MISSED", None: "not measured"}
 
 
 def print_report(report: Report, window: str) -> None:
     by = " / ".join(report.groups[0].key)
     rows, notes = report.groups, report.notes
-    if len(rows) > MAX_ROWS and not {"user", "tag", "session"}.isdisjoint(rows[0].key):
+    if len(rows) > MAX_ROWS and not _FROM_CLIENTS.isdisjoint(rows[0].key):
         notes = [*notes, f"These are the {MAX_ROWS} costliest of {len(rows):,}; --json has them all."]
         rows = sorted(rows, key=lambda row: (row.cost_usd or 0, row.calls), reverse=True)[:MAX_ROWS]
     groups: list[tuple[str, Figures]] = [
-        (" / ".join(value or "(none)" for value in row.key.values()), row) for row in rows
+        (" / ".join(_label(*part) for part in row.key.items()), row) for row in rows
     ]
     with_all = [*groups, ("all", report.overall)] if len(groups) > 1 else groups
     latency = _table(
@@ -45,6 +47,12 @@ def print_report(report: Report, window: str) -> None:
     print_lines(chain(latency, cost, budgets, _bought(by, groups), _races(by, groups), _caches(by, groups)))
     print_lines(chain(_learning(report), _preparations(by, groups), _caps(by, groups)))
     print_lines(Line(note, "dim") for note in notes)
+
+
+def _label(dimension: str, value: str) -> str:
+    if dimension in _FROM_CLIENTS and len(value) > MAX_LABEL:
+        return f"{value[: MAX_LABEL // 2]}…{value[1 - MAX_LABEL // 2 :]}"
+    return value or "(none)"
 
 
 def _bought(by: str, groups: Sequence[tuple[str, Figures]]) -> Iterator[Line]:
