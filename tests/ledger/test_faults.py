@@ -16,6 +16,7 @@ from headstart.ledger.summary import merged
 from headstart.ledger.writer import Backlog
 from headstart.storage.kv_sql import SqlStore
 from tests.ledger.records import call, rolled_up, write
+from tests.support.clock import SteadyClock
 from tests.support.gateway import ask
 from tests.support.posting import post
 from tests.support.waiting import eventually, wait_until
@@ -38,9 +39,12 @@ def test_kill_9_loses_at_most_the_last_second_and_corrupts_nothing(serve, simula
     gw = serve(simulated_in_thread().toml("sim"))
     send(gw)
     gw.calls()
-    until, answered = time.monotonic() + 1.7, {}
-    while time.monotonic() < until:
-        answered[send(gw)] = time.monotonic()
+    # Time counts only while the gateway answers, so a machine that pauses cannot use up its second.
+    clock = SteadyClock(time.monotonic)
+    answered = {send(gw): clock()}
+    until = clock() + 1.7
+    while clock() < until:
+        answered[send(gw)] = clock()
     gw.process.kill()
     gw.process.wait()
     ids, summary = recorded(gw)
