@@ -71,6 +71,15 @@ async def test_an_interrupted_download_leaves_nothing_and_the_next_completes(hub
     assert bits_of(await obtain(MODEL, 4)) == 4
 
 
+async def test_progress_can_go_to_the_log_instead(hub, capfd, caplog):
+    caplog.set_level("INFO", "headstart")
+    await obtain(MODEL, None, to_log=True)
+    assert not capfd.readouterr().err and "Fetching owner/model" in caplog.messages
+    for step in "model.safetensors: 100% ", "Converting to Q8_0: 100% ":
+        assert sum(step in line for line in caplog.messages) == 1
+    assert all(line.isprintable() and "|" not in line for line in caplog.messages)
+
+
 async def test_an_unknown_architecture_is_refused_before_its_weights_are_fetched(hub):
     write_toy_checkpoint(hub.folder, architectures=["MambaForCausalLM"])
     with pytest.raises(EngineFailed, match=r"owner/model: we convert .* not MambaForCausalLM"):

@@ -1,16 +1,23 @@
-"""The log's level and format, and the access log."""
+"""What the log says and never says, its level and format, and the access log."""
 
 import asyncio
 import json
+import socket
+import subprocess
+import sys
 import urllib.error
 import urllib.request
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from headstart.insight.hangs import HangLog
+from headstart.transport.client import Transport
 from tests.ledger.records import call, hung, refused
 from tests.support.gateway import ask, write_config
 from tests.support.keys import make_key
+from tests.support.servers import free_port
 from tests.support.waiting import eventually, wait_until
 
 
@@ -76,3 +83,123 @@ def test_a_target_that_hangs_is_logged_once_and_when_it_answers_again(caplog):
         "box/m may be hanging: it gave no output in 6s, and then the client left",
         "box/m answers again",
     ]
+
+
+async def test_a_failure_is_logged_with_its_cause(gateway, http2, monkeypatch, caplog):
+    async def misdirected(request):
+        status = int(request.match_info["status"])
+        return web.Response(status=status, text="<html>", headers={"location": "/"})
+
+    async def resolve(host, *rest, **options):
+        if host == "localhost":
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        await asyncio.sleep(60 * (host == "::1"))
+        return socket.getaddrinfo(host, *rest, **options)
+
+    app, secure = web.Application(), await http2(lambda stream: None)
+    app.router.add_post("/{status}/chat/completions", misdirected)
+    monkeypatch.delenv("SSL_CERT_FILE")
+    monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", resolve)
+    async with TestServer(app) as plain:
+        causes = {
+            f"http://127.0.0.1:{free_port()}": "unreachable (Connection refused)",
+            "http://localhost": "unreachable (DNS lookup failed: Name or service not known)",
+            secure.url: "unreachable (TLS certificate refused: ",
+            f"https://127.0.0.1:{plain.port}": "unreachable (TLS handshake failed: ",
+            f"http://127.0.0.1:{plain.port}/302": "it redirects (status 302)",
+            f"http://127.0.0.1:{plain.port}/200": "its answer is not JSON",
+            "http://[::1]": "unreachable (timed out after 0.01 s)",
+        }
+        gw = await gateway("".join(f'[providers.p{n}]\nbase_url = "{url}"\n' for n, url in enumerate(causes)))
+        for n, (url, cause) in enumerate(causes.items()):
+            if "::1" in url:
+                monkeypatch.setattr("headstart.transport.pool.CONNECT_SECONDS", 0.01)
+            assert (await gw.chat(ask(f"p{n}/m"))).status == 502
+            assert f"an attempt at p{n}/m failed: {cause}" in caplog.text
+
+
+async def test_a_target_that_cannot_be_warmed_is_logged_once(caplog):
+    caplog.set_level("INFO", "headstart")
+    transport, url = Transport(), f"https://127.0.0.1:{free_port()}"
+    for _ in range(3):
+        await transport.warm([url])
+    [line] = caplog.messages
+    assert line.endswith("unreachable (Connection refused)")
+
+
+async def test_the_gateways_own_calls_log_no_words_of_the_provider(gateway, simulated, tmp_path, caplog):
+    async def echo(request):
+        return web.json_response({"error": {"message": f"Bad: {await request.text()}"}}, status=400)
+
+    caplog.set_level("DEBUG", "headstart")
+    app = web.Application()
+    app.router.add_post("/chat/completions", echo)
+    (tmp_path / "questions.txt").write_text("SECRET?")
+    turns = [{"role": role, "content": "SECRET " * 100} for role in ["user", "assistant"] * 9 + ["user"]]
+    async with TestServer(app) as provider:
+        gw = await gateway(f"""
+            [providers.echo]
+            base_url = "http://127.0.0.1:{provider.port}"
+            {(await simulated()).toml("sim")}
+            [routes.r]
+            targets = ["sim/m"]
+            context = {{ max_tokens = 1000, history = "summarize", summarizer = "echo/m" }}
+            [routes.ahead]
+            targets = ["echo/m"]
+            prewarm = {{ system = "SECRET" }}
+            precompute = {{ questions = "questions.txt" }}
+        """)
+        await gw.chat({"model": "r", "messages": turns})
+        await eventually(lambda: all(each in caplog.text for each in ("summary", "pre-warm", "precompute")))
+    assert "SECRET" not in caplog.text
+
+
+async def test_a_request_that_is_not_http_is_not_quoted(gateway, caplog):
+    caplog.set_level("DEBUG")
+    gw = await gateway()
+    for rest in b"authorization : SECRET", b"transfer-encoding: chunked\r\n\r\nSECRET":
+        reader, writer = await asyncio.open_connection("127.0.0.1", gw.url.rpartition(":")[2])
+        writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\n%b\r\n\r\n" % rest)
+        assert b" 400 " in await reader.readline()
+        writer.close()
+    assert "not valid HTTP" in caplog.text and "SECRET" not in caplog.text
+
+
+TROUBLE = """
+import logging, threading
+from headstart.config.server import ServerConfig
+from headstart.core.errors import Refused
+from headstart.core.log_once import ONCE
+from headstart.server.logs import configure_logging
+
+configure_logging(ServerConfig(log_format="json"))
+ours, library, secret = logging.getLogger("headstart.any"), logging.getLogger("library"), "SECRET"
+for number in range(50):
+    ours.warning("route %s failed", "ab"[number % 2], extra=ONCE)
+    library.warning("try %d at https://me:SECRET@host/SECRET?k=SECRET with url: /SECRET failed", number)
+    try:
+        raise KeyError from Refused(secret, status=400, api="chat")
+    except KeyError:
+        ours.exception("call %d failed", number)
+for _ in range(2):
+    ours.info("reloaded")
+thread = threading.Thread(target=lambda: 1 / 0)
+thread.start()
+thread.join()
+raise OSError
+"""
+
+
+def test_trouble_is_logged_once_as_json_and_without_secrets():
+    written = subprocess.run([sys.executable, "-c", TROUBLE], capture_output=True, text=True).stderr
+    logged = [json.loads(line) for line in written.splitlines()]
+    assert [each["message"] for each in logged] == [
+        "route a failed",
+        "try 0 at https://host with url:  failed",
+        "call 0 failed",
+        "route b failed",
+        *["reloaded"] * 2,
+        "ZeroDivisionError was not caught",
+        "OSError was not caught",
+    ]
+    assert "status 400" in logged[2]["traceback"] and "SECRET" not in written

@@ -18,6 +18,7 @@ from headstart.batch.vendors import VENDORS, QueueFull, Vendor, VendorResult, ve
 from headstart.core.errors import CallError, Forbidden, Refused
 from headstart.core.events import Frames, Usage
 from headstart.core.handler import Answer, only
+from headstart.core.log_once import ONCE
 from headstart.core.request import Request
 from headstart.gateway import Gateway
 from headstart.providers.causes import classify
@@ -56,7 +57,7 @@ class ProviderBatch:
         progress, pause = self._progress, 0.5
         await self._round()
         while self._put_off and not progress.stopping:
-            log.info("batch %s waits for room in the provider's queue: %s", progress.job.id, self._put_off)
+            log.info("batch %s waits for room in the provider's queue", progress.job.id, extra=ONCE)
             await asyncio.sleep(pause := min(pause * 2, self._gateway.config.batch.poll))
             self._put_off, self._one_at_a_time = None, True
             await self._round()
@@ -178,7 +179,9 @@ class ProviderBatch:
         try:
             await vendor.cancel(part.id)
         except Refused as error:
-            log.warning("batch %s: the provider did not cancel %s: %s", self._progress.job.id, part.id, error)
+            log.warning(
+                "batch %s: the provider did not cancel %s: %s", self._progress.job.id, part.id, error.for_log
+            )
             return False
         return True
 
@@ -238,7 +241,9 @@ class ProviderBatch:
                     error, self._gateway.clock() - failing_since
                 ):
                     raise
-                log.warning("batch %s: trying again after: %s", self._progress.job.id, error)
+                log.warning(
+                    "batch %s: trying again after: %s", self._progress.job.id, error.for_log, extra=ONCE
+                )
                 await asyncio.sleep(pause := min(pause * 2, self._gateway.config.batch.poll))
 
 

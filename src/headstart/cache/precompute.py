@@ -14,6 +14,7 @@ from headstart.config.route import DEFAULT_SIZE, Precompute
 from headstart.config.schema import Config
 from headstart.core.errors import CallError, UserError
 from headstart.core.handler import collect
+from headstart.core.log_once import ONCE
 from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.core.types import JsonObject
@@ -61,12 +62,12 @@ class Precomputed:
         try:
             self._questions = await asyncio.to_thread(read_prompts, self._file)
         except UserError as error:
-            log.warning("route %s keeps its earlier questions: %s", self._name, error)
-        waiting = iter(dict.fromkeys(self._questions))
+            log.warning("route %s keeps its earlier questions: %s", self._name, error, extra=ONCE)
+        waiting = iter({question: number for number, question in enumerate(self._questions, 1)}.items())
 
         async def work() -> None:
-            for question in waiting:
-                await self._answer_if_due(question)
+            for question, number in waiting:
+                await self._answer_if_due(question, number)
                 await asyncio.sleep(0)  # one that is not due awaits nothing, and there may be thousands
 
         async with asyncio.TaskGroup() as group:
@@ -85,7 +86,7 @@ class Precomputed:
             return await self.answers.reread(key) or entry
         return entry
 
-    async def _answer_if_due(self, question: str) -> None:
+    async def _answer_if_due(self, question: str, number: int) -> None:
         calls, body = self._services.calls, _filled(self._template, question)
         request = calls.request(
             self._settings.api, body, purpose="precompute", headers=self._headers, fresh=True
@@ -97,13 +98,13 @@ class Precomputed:
         try:
             answer = await collect(calls, request)
         except CallError as error:
-            log.warning("route %s could not precompute %r: %s", self._name, question[:80], error)
+            log.warning("route %s could not precompute an answer: %s", self._name, error.for_log, extra=ONCE)
             return
         if entry := entry_from(key, asked, request.call, answer, self._services.prices):
             self.answers.put(entry)
         elif request.call.cacheable:
             self._unstorable[key] = asked
-            log.warning("route %s: the answer to %r was cut short or empty", self._name, question[:80])
+            log.warning("route %s: the answer to question %d was cut short or empty", self._name, number)
 
     def _due(self, asked: float) -> bool:
         return time.time() - asked >= self._settings.refresh

@@ -11,6 +11,7 @@ from headstart.core import long_text
 from headstart.core.errors import CallError, RateLimited
 from headstart.core.events import text_of
 from headstart.core.handler import collect
+from headstart.core.log_once import ONCE
 from headstart.core.lru import LRU
 from headstart.core.request import Request
 from headstart.core.services import Services
@@ -95,9 +96,9 @@ class Summaries:
             self._known.put(key, summary, len(summary))
             self._services.store.put(SPACE, key, summary.encode(), KEEP_SECONDS)
         except RateLimited as error:  # it made way for an interactive call; the next turn tries again
-            log.debug("route %s: the summary has to wait: %s", self._route, error)
+            log.debug("route %s: the summary has to wait: %s", self._route, error.for_log)
         except CallError as error:
-            log.warning("route %s: %s wrote no summary: %s", self._route, model, error)
+            log.warning("route %s: %s wrote no summary: %s", self._route, model, error.for_log, extra=ONCE)
             self._failed_at.put(key, self._services.clock())
         finally:
             self._writing.discard(key)

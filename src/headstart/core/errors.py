@@ -32,10 +32,11 @@ class CallError(Exception):
     reason = ""  # the cause in a few words of our own, which are safe to log
     lasting = False  # the target will fail every call until somebody acts, or its day's quota is renewed
 
-    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
+    def __init__(self, message: str, *, retry_after: float | None = None, reason: str = "") -> None:
         super().__init__(message)
         self.message = message
         self.retry_after = retry_after
+        self.reason = reason or self.reason
 
     @property
     def retryable(self) -> bool:
@@ -52,6 +53,11 @@ class CallError(Exception):
         """As much of the message as a record keeps."""
         return self.message[:500]
 
+    @property
+    def for_log(self) -> str:
+        """The failure in our own words. A provider's may quote a prompt or a key."""
+        return self.reason or self.message
+
 
 class InternalError(CallError):
     """A bug in the gateway. The details go to the log, not to the client."""
@@ -64,6 +70,10 @@ class BadRequest(CallError):
     """The client's request is invalid."""
 
     status, code = 400, "invalid_request"
+
+    @property
+    def for_log(self) -> str:
+        return self.code.replace("_", " ")  # the message may quote the request
 
 
 class Unsupported(BadRequest):
@@ -188,3 +198,7 @@ class Refused(CallError):
         self.headers = headers
         # A first guess, until `providers.causes` has read what it says.
         self.cause = "quota" if status == 429 else "malformed" if status in (400, 413, 422) else "overload"
+
+    @property
+    def for_log(self) -> str:
+        return f"{self.reason or 'refused'} ({self.cause}, status {self.status})"

@@ -1,5 +1,6 @@
 """Runs the quantized MiniLM sentence embedding model on onnxruntime."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -49,6 +50,7 @@ class MiniLM:
 def _fetch(file: str) -> str:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+    logging.getLogger("huggingface_hub").handlers.clear()  # or its warnings bypass the gateway's log
     if isinstance(cached := try_to_load_from_cache(REPOSITORY, file), str):
         return cached
     try:

@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from headstart.config.engine import NGRAM, Engine
+from headstart.config.engine import NGRAM, Bits, Engine
 from headstart.config.schema import Config
 from headstart.engine.launch import EngineFailed, Launch, default_threads
 from headstart.engine.weights.source import find_source, obtain
@@ -15,7 +15,7 @@ _SPARE_CACHE_MIB = 2048  # for prompts pushed out of their slots
 async def plan(name: str, settings: Engine, config: Config, slot_folder: Path | None = None) -> Launch:
     """Fetches and converts what is still missing."""
     command = program(settings.args)
-    weights = await obtain(find_source(settings.model, config), settings.bits)
+    weights = await _weights(settings.model, settings.bits, config)
     command += ["--model", str(weights), "--alias", name, "--no-webui"]
     command += [*_sizes(settings), *_caching(settings)]
     if settings.flash_attention is not None:
@@ -50,10 +50,14 @@ def _caching(settings: Engine) -> list[str]:
     return ["--cache-ram", "0", "--no-cache-prompt"]
 
 
+async def _weights(model: str, bits: Bits | None, config: Config) -> Path:
+    return await obtain(find_source(model, config), bits, to_log=config.server.log_format == "json")
+
+
 async def _speculation(settings: Engine, config: Config) -> list[str]:
     length = str(settings.draft_tokens)
     if settings.draft_model:
-        draft = await obtain(find_source(settings.draft_model, config), None)
+        draft = await _weights(settings.draft_model, None, config)
         return ["--spec-type", "draft-simple", "--model-draft", str(draft), "--spec-draft-n-max", length]
     if settings.speculation == "ngram":
         return [

@@ -120,8 +120,8 @@ class Supervisor:
                 self._instance = None
                 self._lease.withdraw()
                 await chores.close()
-            cause, tail = instance.child.how_it_ended, await instance.log_tail()
-            log.warning("local/%s %s, and is being restarted. %s", self._name, cause, tail)
+            cause = instance.child.how_it_ended  # its own log may quote prompts, so it is only named
+            log.warning("local/%s %s, and is being restarted; its log is %s", self._name, cause, instance.log)
 
     def _watch(self, instance: Instance, chores: Tasks) -> None:
         chores.every(_LOG_CHECK_SECONDS, lambda: asyncio.to_thread(_bound_log, instance))

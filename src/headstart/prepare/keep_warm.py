@@ -12,6 +12,7 @@ from headstart.core import long_text
 from headstart.core.errors import CallError
 from headstart.core.events import Usage
 from headstart.core.handler import collect
+from headstart.core.log_once import ONCE
 from headstart.core.notes import PreparationNote
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request, on_thread
@@ -154,7 +155,9 @@ class KeepWarm:
             note = call.record.preparation = PreparationNote("keep_warm")
             await collect(calls, request)
         except CallError as error:
-            log.info("a session's prompt could not be kept warm at %s: %s", kept.target, error)
+            log.info(
+                "a session's prompt could not be kept warm at %s: %s", kept.target, error.for_log, extra=ONCE
+            )
             return
         if attempt := call.record.serving:
             note.sent, note.result = True, "read"

@@ -70,7 +70,8 @@ class Upkeep:
                 with closing(response):
                     listing = await asyncio.to_thread(read_listing, await response.read_all())
         except (CallError, TimeoutError, ValueError, RecursionError) as error:
-            log.debug("%s did not list its models: %s", provider.name, error)
+            why = error.for_log if isinstance(error, CallError) else repr(error)
+            log.debug("%s did not list its models: %s", provider.name, why)
             return
         self._list_at[provider.name] = time.monotonic() + LIST_EVERY_SECONDS
         self._registry.facts.learn(provider.name, listing)

@@ -262,7 +262,8 @@ async def _refusal(
     """The error that a reply other than a 2xx stands for."""
     if response.status < 400:
         return BrokenAnswer(
-            f"the provider answered {response.status}; redirects are not followed: check base_url"
+            f"the provider answered {response.status}; redirects are not followed: check base_url",
+            reason=f"it redirects (status {response.status}), so check base_url",
         )
     body = redactor.error(await response.read_all())
     return await _classified(read_error(api, response.status, _relayed(response, redactor), body, host), sent)

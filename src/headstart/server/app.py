@@ -17,7 +17,7 @@ from headstart.server.api.completions import add_completion_routes
 from headstart.server.api.count_tokens import add_count_tokens_route
 from headstart.server.api.embeddings import add_embeddings_route
 from headstart.server.api.models import add_model_routes
-from headstart.server.logs import access_log
+from headstart.server.logs import access_log, http_server_log
 from headstart.server.middleware import allow_origin, guard
 from headstart.server.process.connections import Acceptor, Capacity
 from headstart.server.process.drain import InFlight
@@ -60,6 +60,7 @@ async def listening(gateway: Gateway, listener: socket) -> AsyncIterator[None]:
         create_app(gateway, in_flight, is_loopback(listener.getsockname()[0])),
         handler_cancellation=True,
         access_log=None,
+        logger=http_server_log(),
         shutdown_timeout=LAST_WRITE_SECONDS,
     )
     await runner.setup()

@@ -7,16 +7,23 @@ import atexit
 import logging
 import logging.handlers
 import queue
+import re
+import sys
+import threading
 import time
+import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
+from types import TracebackType
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
 from headstart.config.server import ServerConfig
-from headstart.core.errors import Unauthorized
+from headstart.core.errors import CallError, Unauthorized
+from headstart.core.log_once import ONCE
 from headstart.core.record import CallRecord
 from headstart.gateway import Gateway
 from headstart.render.lines import PlainFormatter
@@ -25,10 +32,15 @@ from headstart.server.middleware import CALLER, presented_key
 
 access = logging.getLogger("headstart.access_log")
 banner = logging.getLogger("headstart.banner")
+log = logging.getLogger(__name__)
 
 LOGGED_CALL = web.RequestKey("logged_call", CallRecord)  # a client that leaves gets no headers to name it
 MAX_WAITING_LINES = 10_000
 CLIENT_LEFT = 499  # nginx's status for it
+QUIET_SECONDS, MAX_KINDS = 300, 1000  # a line that could flood is not repeated for so long
+
+# A URL's login, path and query, as libraries write them. Any of these may be a key.
+_IN_A_URL = re.compile(r"(://|url: )(?:[^/\s]*@)?([^/?\s'\"]*)[^\s'\"]*")
 
 
 def configure_logging(settings: ServerConfig) -> None:
@@ -43,6 +55,30 @@ def configure_logging(settings: ServerConfig) -> None:
     for always in access, banner:
         always.setLevel(logging.INFO)
     logging.captureWarnings(True)
+    sys.excepthook = _log_uncaught
+    threading.excepthook = lambda ended: _log_uncaught(ended.exc_type, ended.exc_value, ended.exc_traceback)
+    sys.unraisablehook = lambda lost: _log_uncaught(lost.exc_type, lost.exc_value, lost.exc_traceback)
+
+
+def _log_uncaught(kind: type[BaseException], error: BaseException | None, _: TracebackType | None) -> None:
+    """Python would print it as plain text."""
+    if not issubclass(kind, KeyboardInterrupt | SystemExit):
+        log.error("%s was not caught", kind.__name__, exc_info=error)
+
+
+def http_server_log() -> logging.Logger:
+    """For aiohttp, whose errors quote the line that it could not parse, be that a key or a prompt."""
+    logger = logging.getLogger("headstart.http")
+    logger.addFilter(_without_the_request)
+    return logger
+
+
+def _without_the_request(record: logging.LogRecord) -> bool:
+    error = record.exc_info[1] if record.exc_info else None
+    if not isinstance(error, HttpProcessingError | web.RequestPayloadError):
+        return True
+    log.info("a client sent a request that is not valid HTTP (%s)", type(error).__name__, extra=ONCE)
+    return False
 
 
 def access_log(gateway: Gateway) -> Middleware:
@@ -94,20 +130,75 @@ class _OffTheLoop(logging.handlers.QueueHandler):
     def __init__(self) -> None:
         super().__init__(queue.Queue(MAX_WAITING_LINES))
         self._lost = 0
+        self.addFilter(_NoRepeats())
         writer = logging.handlers.QueueListener(self.queue, logging.StreamHandler())
         writer.start()
         atexit.register(_finish, writer)
+
+    def prepare(self, record: logging.LogRecord) -> logging.LogRecord:
+        if not _is_ours(record):
+            record.msg, record.args = _IN_A_URL.sub(r"\1\2", record.getMessage()), None
+        if record.exc_info and record.exc_info[1]:
+            record.exc_text = _traceback(record.exc_info[1])
+        prepared: logging.LogRecord = super().prepare(record)
+        return prepared
 
     def enqueue(self, record: logging.LogRecord) -> None:
         try:
             if self._lost:
                 message = f"the log lost {plural(self._lost, 'line')}, since nothing was reading it"
-                notice = logging.LogRecord(__name__, logging.WARNING, "", 0, message, None, None)
+                notice = logging.LogRecord(log.name, logging.WARNING, "", 0, message, None, None)
                 super().enqueue(self.prepare(notice))
                 self._lost = 0
             super().enqueue(record)
         except queue.Full:
             self._lost += 1
+
+
+class _NoRepeats(logging.Filter):
+    """Drops repeats of what can come with every call: a traceback, a library's line, or one marked `ONCE`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[object] = set()
+        self._quiet_until = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if (kind := _kind(record)) is None:
+            return True
+        if record.created >= self._quiet_until:
+            self._seen, self._quiet_until = set(), record.created + QUIET_SECONDS
+        if kind in self._seen or len(self._seen) >= MAX_KINDS:
+            return False
+        self._seen.add(kind)
+        return True
+
+
+def _kind(record: logging.LogRecord) -> object:
+    """What a line has in common with its repeats. None for one that is always news."""
+    if record.exc_info:
+        raised = [(frame.f_code, line) for frame, line in traceback.walk_tb(record.exc_info[2])][-1:]
+        return record.pathname, record.lineno, record.exc_info[0], *raised
+    if getattr(record, "once", False) or record.name == "py.warnings":
+        return record.getMessage()
+    return None if _is_ours(record) else (record.pathname, record.lineno)
+
+
+def _traceback(error: BaseException) -> str:
+    """A failed call that stands in it gets our own words."""
+    text, seen = "".join(traceback.format_exception(error)).rstrip(), set()
+    link: BaseException | None = error
+    while link and id(link) not in seen:
+        seen.add(id(link))
+        if isinstance(link, CallError):
+            name = type(link).__name__
+            text = text.replace(f"{name}: {link.message.rstrip()}", f"{name}: {link.for_log}")
+        link = link.__cause__ or link.__context__
+    return text
+
+
+def _is_ours(record: logging.LogRecord) -> bool:
+    return record.name.partition(".")[0] == "headstart"
 
 
 def _finish(writer: logging.handlers.QueueListener) -> None:
@@ -125,6 +216,6 @@ class _JsonLines(logging.Formatter):
             "message": record.getMessage().encode(errors="replace").decode(),
             **getattr(record, "fields", {}),
         }
-        if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info).encode(errors="replace").decode()
+        if record.exc_text:
+            line["traceback"] = record.exc_text.encode(errors="replace").decode()
         return msgspec.json.encode(line).decode()

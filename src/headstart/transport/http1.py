@@ -63,7 +63,7 @@ class Http1Connection(Connection):
         try:
             self._parser.feed_data(self._pool.buffer[:nbytes])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            reply.fail(BrokenAnswer(f"the reply is not valid HTTP: {error}"))
+            reply.fail(BrokenAnswer(f"the reply is not valid HTTP: {error}", reason="its reply is not HTTP"))
             self.retire()
         if reply.status:
             reply.arrived()

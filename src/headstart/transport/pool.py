@@ -5,7 +5,10 @@ import errno
 import logging
 import math
 import os
+import socket
+import ssl
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from headstart.core.errors import BrokenAnswer, CallError, ConnectFailed, RateLimited, StaleConnection
@@ -18,7 +21,7 @@ from headstart.transport.connection import (
     ConnectionUsedUp,
     NotProcessed,
 )
-from headstart.transport.dial import Origin, dial
+from headstart.transport.dial import Origin, dial, proxy_for
 from headstart.transport.http1 import Http1Connection
 from headstart.transport.http2 import Http2Connection
 from headstart.transport.response import Response
@@ -55,6 +58,7 @@ class Pool:
         self._multiplexes = origin.tls  # until a handshake shows otherwise
         self._dials: list[_Dial] = []
         self._answered_at = -math.inf
+        self._cold_because = ""  # what the log last said of warming
 
     async def send(self, method: str, path: str, headers: list[Header], body: bytes, fresh: bool) -> Response:
         resends = RESENDS
@@ -91,7 +95,12 @@ class Pool:
             async with asyncio.timeout(CONNECT_SECONDS):
                 (await self.send("HEAD", "/", [], b"", fresh=False)).release()
         except (CallError, TimeoutError) as error:
-            log.info("could not warm the connection to %s: %s", self._origin.authority, error)
+            why = error.for_log if isinstance(error, CallError) else "timed out"
+            if why != self._cold_because:
+                log.info("could not warm the connection to %s: %s", self._origin.authority, why)
+            self._cold_because = why
+        else:
+            self._cold_because = ""
 
     async def close(self) -> None:
         tasks = [each.task for each in self._dials]
@@ -109,7 +118,8 @@ class Pool:
             # It goes on if this request gives up, so that the next one pays no handshake.
             opened = await asyncio.shield(opening.task)
             if isinstance(opened, CallError):
-                raise type(opened)(opened.message, retry_after=opened.retry_after)  # one for each call
+                # One for each call.
+                raise type(opened)(opened.message, retry_after=opened.retry_after, reason=opened.reason)
             if connection := self._connections.with_room():
                 return connection
             if not opened.requests:
@@ -129,7 +139,7 @@ class Pool:
             async with asyncio.timeout(CONNECT_SECONDS):
                 link = await dial(self._origin)
         except (OSError, ValueError) as error:
-            raise self._unreachable(getattr(error, "strerror", None) or str(error) or "timed out") from error
+            raise self._unreachable(_cause(error)) from error
         self._multiplexes = link.multiplexes
         return (Http2Connection if self._multiplexes else Http1Connection)(link, self._connections, once)
 
@@ -137,7 +147,27 @@ class Pool:
         """Running out of file descriptors is our own limit, and must not count against the provider."""
         if os.strerror(errno.EMFILE) in reason:
             return RateLimited("the gateway has reached its limit on open files (ulimit -n)", retry_after=1)
-        return ConnectFailed(f"could not connect to {self._origin.authority}: {reason}")
+        with suppress(ValueError):  # the proxy's address is not valid, and `reason` says so
+            if self._origin.tls and (proxy := proxy_for(self._origin.host)):
+                reason += f", by way of the proxy at {proxy.hostname}"
+        return ConnectFailed(
+            f"could not connect to {self._origin.authority}: {reason}", reason=f"unreachable ({reason})"
+        )
+
+
+def _cause(error: OSError | ValueError) -> str:
+    """Why no connection was made, in words that are the same each time."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"TLS certificate refused: {getattr(error, 'verify_message', None) or error}".rstrip(".")
+    if isinstance(error, ssl.SSLError):
+        return f"TLS handshake failed: {getattr(error, 'reason', None) or error}"
+    if isinstance(error, socket.gaierror):
+        return f"DNS lookup failed: {error.strerror}"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno)
+    if isinstance(error, TimeoutError):
+        return f"timed out after {CONNECT_SECONDS:g} s"
+    return str(error) or "the server hung up"
 
 
 def _size(headers: list[Header]) -> int:

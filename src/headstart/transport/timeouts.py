@@ -36,9 +36,10 @@ class StreamTimeout(Interrupt):
         """Set the timer for when a stall could be over at the soonest, or raise if the time is up."""
         now, stalls_at = self._clock(), self.progressed_at + self._stall
         if stalls_at < self._deadline and stalls_at <= now:
-            raise TimedOut(f"the stream stalled: no output for {self._stall:g} s (timeouts.stall)")
+            message = f"the stream stalled: no output for {self._stall:g} s (timeouts.stall)"
+            raise TimedOut(message, reason="timed out (timeouts.stall)")
         if self._deadline <= now:
-            raise TimedOut("the call ran out of time (timeouts.total)")
+            raise TimedOut("the call ran out of time (timeouts.total)", reason="timed out (timeouts.total)")
         if (left := min(self._deadline - now, stalls_at - now, self._stall)) < math.inf:
             self._timer = self._loop.call_later(max(left, _TICK), self._on_timer)
 

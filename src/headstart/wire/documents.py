@@ -21,7 +21,8 @@ def as_strict_json(data: bytes) -> bytes:
         text = json.dumps(json.loads(data.decode("utf-8-sig", "replace")), ensure_ascii=False)
         return msgspec.json.encode(json.loads(text.encode(errors="replace")))  # which writes NaN as null
     except (ValueError, RecursionError) as error:
-        raise BrokenAnswer("The provider sent an answer that is not JSON.") from error
+        message = "The provider sent an answer that is not JSON."
+        raise BrokenAnswer(message, reason="its answer is not JSON") from error
 
 
 def load(data: bytes) -> Any:

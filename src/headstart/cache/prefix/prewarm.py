@@ -11,6 +11,7 @@ from headstart.config.route import Prewarm, Route
 from headstart.config.schema import Config
 from headstart.core.errors import CallError, UserError
 from headstart.core.handler import collect
+from headstart.core.log_once import ONCE
 from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.core.types import JsonObject
@@ -74,7 +75,9 @@ class _Warmer:
         try:
             await collect(self._services.calls, request)
         except CallError as error:
-            log.warning("route %s could not pre-warm %s: %s", self._name, target.name, error)
+            log.warning(
+                "route %s could not pre-warm %s: %s", self._name, target.name, error.for_log, extra=ONCE
+            )
 
     def _request(self, model: str, chat_limit_field: str | None = None) -> Request:
         api = self._settings.api

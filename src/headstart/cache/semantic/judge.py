@@ -13,6 +13,7 @@ import msgspec
 from headstart.core.errors import CallError, Forbidden, OverKeyLimit, OverSpent, Unauthorized
 from headstart.core.events import text_of
 from headstart.core.handler import collect
+from headstart.core.log_once import ONCE
 from headstart.core.services import Calls, Embedder
 from headstart.prompt.origin import Origin
 
@@ -120,7 +121,12 @@ class Judge:
             log.debug("the judge %s was not asked: %s", self._model, error)
             return None
         except CallError as error:
-            log.warning("the judge %s failed, which counts as a disagreement: %s", self._model, error)
+            log.warning(
+                "the judge %s failed, which counts as a disagreement: %s",
+                self._model,
+                error.for_log,
+                extra=ONCE,
+            )
             return False
 
 

@@ -20,6 +20,7 @@ from headstart.cache.semantic.state import SemanticState, questions_space
 from headstart.config.route import Similar
 from headstart.core.errors import CallError
 from headstart.core.events import ToolCall, text_of
+from headstart.core.log_once import ONCE
 from headstart.core.lru import LRU
 from headstart.core.record import CallRecord
 from headstart.core.request import Request, off_loop
@@ -148,7 +149,7 @@ class SemanticCache:
                 dimensions = (await embedder.embed(["warm"])).shape[1]
                 break
             except CallError as error:
-                log.warning("route %s has no similar cache for now: %s", name, error)
+                log.warning("route %s has no similar cache for now: %s", name, error, extra=ONCE)
                 await asyncio.sleep(_RETRY_SECONDS)
         make = partial(SemanticState, name, self._settings, dimensions, self._answers, self._services.store)
         self._state = self._services.state.keep("similar", self._answers, make)  # as long as its answers are

@@ -5,12 +5,15 @@ That work happens in a child process: it can be stopped at any moment, and takes
 
 import asyncio
 import hashlib
+import logging
 import os
 import re
 import sys
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 import msgspec
 from msgspec import Struct
@@ -18,11 +21,16 @@ from msgspec import Struct
 from headstart.config.engine import Bits
 from headstart.config.schema import Config
 from headstart.core.errors import UserError
-from headstart.engine.child import run_child
+from headstart.engine.child import Child, run_child
 from headstart.engine.launch import EngineFailed
 
+log = logging.getLogger(__name__)
+
 DEFAULT_BITS: Bits = 8
+PROGRESS_SECONDS = 10  # between two log lines about one step
+_LOOK_SECONDS = 0.5
 _LAYOUT = "models-v1"  # raise it when the converter's output changes
+_BAR = re.compile(r"\|[^|]*\| |\x1b\[A")  # with the cursor's moves between bars
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(/.+\.gguf)?", re.IGNORECASE)
 
 
@@ -72,24 +80,42 @@ def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or usual).expanduser().absolute() / "headstart" / _LAYOUT
 
 
-async def obtain(source: ModelSource, bits: Bits | None) -> Path:
+async def obtain(source: ModelSource, bits: Bits | None, *, to_log: bool = False) -> Path:
+    """Progress is drawn on standard error, or with `to_log` goes to the log."""
     if source.kind == "file" and bits is None:
         return Path(source.name)
     bits = bits if source.is_gguf else bits or DEFAULT_BITS
     cached = await asyncio.to_thread(source.cached, bits)
     if not cached.exists():
-        await _prepare(source, bits)
+        await _prepare(source, bits, to_log)
     # llama.cpp finds the other parts of a split model beside the first, so it needs the real name.
     return cached.readlink() if cached.is_symlink() else cached
 
 
-async def _prepare(source: ModelSource, bits: Bits | None) -> None:
+async def _prepare(source: ModelSource, bits: Bits | None, to_log: bool) -> None:
     arguments = msgspec.json.encode((source, bits)).decode()
     command = [sys.executable, "-P", "-m", "headstart.engine.weights.prepare", arguments]
-    with tempfile.TemporaryFile() as output:
-        async with run_child(command, stdout=output, gently=True) as child:
-            await child.ended()
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as drawn:
+        async with run_child(command, stdout=output, stderr=drawn if to_log else None, gently=True) as child:
+            await (_log_progress(child, drawn) if to_log else child.ended())
             if not child.succeeded:
                 output.seek(0)
                 cause = output.read().decode(errors="replace").strip()
                 raise EngineFailed(f"{source.name}: {cause or f'its preparation {child.how_it_ended}'}")
+
+
+async def _log_progress(child: Child, drawn: IO[bytes]) -> None:
+    """Until the child ends. A bar is drawn again after each carriage return, and only its latest counts."""
+    offset, line, due, running = 0, b"", time.monotonic() + PROGRESS_SECONDS, True
+    while running:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(child.ended(), _LOOK_SECONDS)
+        running = child.alive
+        fresh = await asyncio.to_thread(os.pread, drawn.fileno(), 1 << 20, offset)
+        offset += len(fresh)
+        *lines, line = [each.rpartition(b"\r")[2] for each in (line + fresh).split(b"\n")]
+        if time.monotonic() >= due or not running:
+            lines, due = [*lines, line], time.monotonic() + PROGRESS_SECONDS
+        for each in lines:
+            if text := _BAR.sub(" ", each.decode(errors="replace")).strip():
+                log.info("%s", text)

@@ -8,6 +8,7 @@ import gc
 import os
 import sys
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
@@ -108,10 +109,10 @@ class _Child:
     def run(self, query: Query) -> bytes:
         try:
             self._pipe.send(query)
-            answer: bytes | DatabaseUnavailable = self._pipe.recv()
+            answer: bytes | Exception = self._pipe.recv()
         except (EOFError, OSError) as error:
             raise DatabaseUnavailable("the process that reads them has ended") from error
-        if isinstance(answer, DatabaseUnavailable):
+        if isinstance(answer, Exception):
             raise answer
         return answer
 
@@ -135,4 +136,6 @@ def serve() -> None:
                     pipe.send(query.run(history))
             except DatabaseUnavailable as error:
                 pipe.send(error)
+            except Exception:  # noqa: BLE001 (the gateway logs it; here it would be printed as plain text)
+                pipe.send(RuntimeError(traceback.format_exc()))
             gc.collect()

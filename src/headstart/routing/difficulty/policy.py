@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from headstart.config.route import Easy
 from headstart.core.errors import CallError
+from headstart.core.log_once import ONCE
 from headstart.core.request import Request
 from headstart.core.services import Services
 from headstart.routing.difficulty import stored
@@ -62,7 +63,9 @@ class Policy:
             try:
                 self._decide, self.trained = await self._trained(router), True
             except CallError as error:
-                log.warning("route %r sends every request to its large targets: %s", self._route, error)
+                log.warning(
+                    "route %r sends every request to its large targets: %s", self._route, error, extra=ONCE
+                )
                 self._decide = _all_hard(error.message)
                 return RETRY_PAUSE
         self._seen = data

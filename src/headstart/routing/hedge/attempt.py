@@ -103,7 +103,8 @@ class Attempt(Relay):
             async with asyncio.timeout(self.started + allowed - self._request.call.clock()):
                 return await step
         except TimeoutError:
-            self._timed_out = TimedOut(f"{self.record.target} gave no first token within {allowed:g}s")
+            message = f"{self.record.target} gave no first token within {allowed:g}s"
+            self._timed_out = TimedOut(message, reason="timed out before its first token")
             raise self._timed_out from None
 
 

@@ -106,8 +106,7 @@ class HealthBoard:
                 log.info("%s is back in service", target)
             return
         cause, status = error.cause or "overload", error.status if isinstance(error, Refused) else None
-        reason = error.reason or "failed"
-        why = f"{reason} ({cause}, status {status})" if status else reason
+        reason, why = error.reason or "failed", error.for_log if error.reason or status else "failed"
         if not (breaker.open and (error.lasting or error.transient)):
             if self._is_news(target, why):
                 level = logging.WARNING if error.transient else logging.INFO

@@ -53,7 +53,7 @@ async def count_tokens(request: Request, upstreams: Sequence[Upstream]) -> Frame
             cannot_count = not provider.kind and error.status in _NO_SUCH_ENDPOINT
             if not cannot_count and (named or not (error.transient or error.lasting)):
                 raise
-            log.debug("%s did not count tokens: %s", upstream.target.name, error.message)
+            log.debug("%s did not count tokens: %s", upstream.target.name, error.for_log)
     tokens = await asyncio.to_thread(_estimate, request)
     return Frames("messages", msgspec.json.encode({"input_tokens": tokens}), [], final=True, unary=True)
 

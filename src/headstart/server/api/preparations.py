@@ -58,7 +58,7 @@ async def _run(gateway: Gateway, request: Request, accepted: asyncio.Future[None
             async for _ in work:
                 pass
     except CallError as error:
-        log.debug("preparation %s failed: %s", request.call.record.id, error)
+        log.debug("preparation %s failed: %s", request.call.record.id, error.for_log)
         return error
     return None
 

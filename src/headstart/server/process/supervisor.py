@@ -90,6 +90,9 @@ def _work(loaded: Loaded, listener: socket, worker_id: WorkerId, on_ready: OnRea
     except UserError as error:
         log.error("%s", error)
         sys.exit(BAD_SETTINGS)
+    except Exception:  # multiprocessing would print it as plain text
+        log.exception("worker %d failed", worker_id.index)
+        sys.exit(1)
 
 
 def _stop_when_orphaned() -> None:
