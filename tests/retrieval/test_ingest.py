@@ -50,6 +50,7 @@ def test_every_format_is_read(tmp_path):
         ("a.md", "text".encode("utf-16-le"), "save the file as UTF-8"),
         ("a.html", "<p>café</p>".encode("latin-1"), "save the file as UTF-8"),
         ("a.pdf", b"%PDF-1.4 and no more", "not a readable PDF"),
+        ("a.pdf", b"<html>Please sign in</html>", "another kind of file"),
         ("a.pdf", pdf(""), "OCR"),
         ("a.jsonl", '{"text": "a"}\n{"text": ', "line 2"),
         ("a.jsonl", '{"answer": "a"}', r"line 1: no text among its fields \(answer\)"),
@@ -212,3 +213,22 @@ def test_a_pdf_chunk_is_named_by_its_page(tmp_path):
         "m.pdf#page=2",
         "m.pdf#page=2&part=2",
     ]
+
+
+@pytest.mark.parametrize(
+    ("typeset", "typed"),
+    [
+        (r"Con\256guration \257ow", "Configuration flow"),  # the font's ligatures
+        (r"The war-\nranty", "The warranty"),
+        (r"A work-\nflow, or work flow, or workflow", "A workflow, or work flow, or workflow"),
+        (r"Opt-in, opt-\nin", "Opt-in, opt-in"),
+        (r"Well known, well-\nknown", "Well known, well-known"),
+        (r"ERR-\n42 in x-request-\nid", "ERR-42 in x-request-id"),
+        (r"Pages 1-\n2 of 12", "Pages 1-2 of 12"),
+        (r"Refunds . . . . . . . . 12", "Refunds ... 12"),
+        (r"Five\000days", "Five days"),
+    ],
+)
+def test_a_pdf_is_indexed_as_a_question_would_spell_it(tmp_path, typeset, typed):
+    indexed(tmp_path, {"a.pdf": pdf(typeset)})
+    assert [chunk.text for chunk in chunks_in(tmp_path)] == [typed]

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -47,6 +48,14 @@ _LAYOUT = (  # elements, and what goes before and after each
     ("br, li, tr, dt, dd", _BREAK, ""),
     ("td, th", " ", ""),
 )
+# Kangxi radicals, ligatures and Arabic letter forms. NFKC on a whole text would also turn 10² into 102.
+_GLYPHS = re.compile(r"[\u2f00-\u2fdf\ufb00-\ufdff\ufe70-\ufefc]+")
+_NO_LETTER = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f]+"
+)  # what a glyph with no Unicode meaning comes out as
+_DOT_LEADER = re.compile(r"(?: ?\.){5,} ?")
+_WORD = re.compile(r"\w+(?:-\w+)*")
+_BROKEN_WORD = re.compile(r"(?<![\w-])(\w++(?:-\w++)*+)[-\u2010] ?\n(\w+)")
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
 # Tried in turn, each for the longest stretch that it can end.
 _STRETCHES = tuple(
@@ -133,6 +142,9 @@ def _pdf(file: Path, name: str) -> Iterator[Chunk]:
     from pypdf.errors import FileNotDecryptedError
 
     logging.getLogger("pypdf").setLevel(logging.ERROR)  # it warns of every flaw that it fixes
+    with file.open("rb") as opened:
+        if b"%PDF-" not in opened.read(1024):  # such as an error page, saved by a download that failed
+            raise UserError("not a readable PDF (it is empty, or another kind of file)")
     try:
         pages = [page.extract_text() for page in PdfReader(file).pages]
     except FileNotDecryptedError as error:
@@ -141,12 +153,34 @@ def _pdf(file: Path, name: str) -> Iterator[Chunk]:
         raise UserError(f"not a readable PDF ({error})") from error
     if not any(page.strip() for page in pages):
         raise UserError("the PDF holds no text; if it is a scan, run OCR on it first")
-    pages = [page.encode(errors="replace").decode() for page in pages]  # without lone surrogates
-    for page, text in enumerate(pages, 1):
+    for page, text in enumerate(_as_typed(pages), 1):
         for number, passage in enumerate(passages(text), 1):  # a browser opens the PDF at `#page=`
             yield Chunk(
                 f"{name}#page={page}" + (f"&part={number}" if number > 1 else ""), passage, f"page {page}"
             )
+
+
+def _as_typed(pages: list[str]) -> list[str]:
+    """Undo typesetting. A question does not find a word that has a ligature or is split across two lines."""
+    pages = [_plain_letters(page) for page in pages]
+    words = {word for page in pages for word in _WORD.findall(_BROKEN_WORD.sub(" ", page).lower())}
+
+    def mended(match: re.Match[str]) -> str:
+        """The hyphen stays in a compound or an identifier. The rest of the document shows which is which."""
+        start, end = match.groups()
+        whole, hyphenated = start + end, f"{start}-{end}"
+        compound = hyphenated.lower() in words or {start.lower(), end.lower()} <= words
+        syllables = whole.isalpha() and end.islower() and not compound
+        return whole if syllables or (whole.isalpha() and whole.lower() in words) else hyphenated
+
+    return [_BROKEN_WORD.sub(mended, page) for page in pages]
+
+
+def _plain_letters(page: str) -> str:
+    text = page.encode(errors="replace").decode()  # without lone surrogates
+    text = _GLYPHS.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
+    text = _NO_LETTER.sub(" ", text).replace("\xad\n", "").replace("\xad", "")  # soft hyphens
+    return _DOT_LEADER.sub(" ... ", text)  # each dot would be one of the few tokens that are embedded
 
 
 def _jsonl(file: Path, name: str) -> Iterator[Chunk]:
