@@ -1,4 +1,6 @@
+import re
 from datetime import UTC, datetime
+from pathlib import Path
 
 import genai_prices
 import pytest
@@ -105,3 +107,10 @@ def test_a_price_follows_the_region_and_not_the_spelling(target, like, times):
     book.load([target, like])
     usage = Usage(input_tokens=1000, output_tokens=100)
     assert book.cost(target, usage) == pytest.approx(times * book.cost(like, usage))
+
+
+def test_one_module_imports_the_price_list():
+    """It loads on threads, and two that enter the package by different modules can deadlock."""
+    importing = re.compile(r"^\s*(from|import) genai_prices", re.MULTILINE)
+    files = Path(__file__).parents[2].glob("src/**/*.py")
+    assert [file.name for file in files if importing.search(file.read_text())] == ["published.py"]

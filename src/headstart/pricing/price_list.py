@@ -5,10 +5,8 @@ Its own `calc_price` takes about 170 µs a call, so we take the rates from it an
 
 from datetime import UTC, datetime
 
-from genai_prices.types import ModelPrice, TieredPrices
-
 from headstart.pricing.rates import Rates
-from headstart.providers.published import find_model
+from headstart.providers.published import ModelPrice, TieredPrices, find_model
 
 
 def published(provider_id: str, model: str, time: float, tier: str | None = None) -> list[Rates]:

@@ -1,7 +1,12 @@
-"""Looks a model up in the data that genai-prices ships. It is slow to import, and uses no network."""
+"""Looks a model up in the data that genai-prices ships. It is slow to import, and uses no network.
+
+Only this module imports it: two threads that enter the package by different modules can deadlock.
+"""
 
 from genai_prices.data import providers
-from genai_prices.types import ModelInfo
+from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
+
+__all__ = ["ModelPrice", "TieredPrices", "find_model"]
 
 _BY_ID = {provider.id: provider for provider in providers}
 
