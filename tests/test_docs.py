@@ -100,3 +100,25 @@ def test_the_reference_has_every_command_with_just_its_flags():
     assert {name: set(re.findall(r"--[\w-]+", flags)) for name, flags in rows} == dict(
         commands(application())
     )
+
+
+def test_every_key_in_the_reference_exists():
+    cells = re.findall(r"^\| (`[^|]+)\|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
+    assert set(re.findall(r"\w+", " ".join(cells))) - set(keys_of(Config)) == {"NAME"}
+
+
+def test_the_flags_in_running_text_exist():
+    flags = dict(commands(application()))
+    text = " ".join(" ".join(page.read_text().split()) for page in PAGES)
+    found = re.findall(r"(?:`|\$ )headstart ((?:keys )?[a-z]+)([^`$#]*)", text)
+    assert found
+    for name, rest in found:
+        assert set(re.findall(r"--[\w-]+", rest)) <= flags[name], name
+
+
+def test_the_reference_has_just_the_gateways_headers():
+    header = re.compile(r"x-headstart-[a-z]+")
+    source = " ".join(file.read_text() for file in ROOT.glob("src/**/*.py"))
+    used = set(header.findall(source)) - {"x-headstart-dashboard"}  # the page's own
+    assert set(header.findall((ROOT / "docs/reference.md").read_text())) == used
+    assert {name for page in PAGES for name in header.findall(page.read_text())} == used
