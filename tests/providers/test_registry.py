@@ -49,6 +49,38 @@ def test_an_unknown_model_comes_with_its_hint(asked, hint):
         registry(BOX).target(asked)
 
 
+ALIASES = """
+[providers.any]
+base_url = "http://127.0.0.1:2"
+aliases = { "*" = "*" }
+[providers.us]
+base_url = "http://127.0.0.1:3"
+aliases = { "corp.a/*" = "us.*-v1" }
+"""
+
+
+@pytest.mark.parametrize(
+    ("asked", "target"),
+    [
+        ("meta/llama", "any/meta/llama"),
+        ("gpt-4o", "any/gpt-4o"),
+        ("corp.a/m", "us/us.m-v1"),
+        ("corp-a/m", "any/corp-a/m"),
+        ("big", "box/big"),
+        ("openai/gpt-4o", "openai/gpt-4o"),
+        ("local", "local"),
+    ],
+)
+def test_the_longest_alias_takes_a_name_that_is_not_spelt_out(asked, target):
+    known = registry(BOX + ALIASES, OPENAI_API_KEY="a")
+    assert known.target(asked).name == known.target(target).name == target
+
+
+def test_an_alias_has_one_star_on_each_side():
+    with pytest.raises(UserError, match=r"providers\.any: aliases: write one \*"):
+        registry(ALIASES.replace('"*" = "*"', '"*" = "m"'))
+
+
 def test_a_models_own_settings_go_before_its_providers():
     big, other = map(registry(BOX).target, ["box/big", "box/other"])
     assert (big.settings.window, big.settings.max_concurrency, other.settings.max_concurrency) == (1000, 2, 8)

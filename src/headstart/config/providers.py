@@ -67,6 +67,7 @@ class ProviderConfig(Table):
     max_concurrency: Count | None = None  # for each model that sets none
     max_queue: Annotated[int, Meta(ge=0)] = 100
     models: dict[str, ModelConfig] = {}
+    aliases: dict[str, str] = {}  # a pattern of clients' names, and the model that it stands for
     headers: dict[str, str] = {}  # sent with every request; `${NAME}` is an environment variable
     auth: Cloud | Literal["key"] | None = (
         None  # by default a key if there is one, or else its cloud's identity
@@ -76,6 +77,9 @@ class ProviderConfig(Table):
     api_version: Annotated[str, Meta(pattern=r"^[\w.-]+$")] | None = None  # Azure's deployment-style URLs
 
     def __post_init__(self) -> None:
+        for pattern, model in self.aliases.items():
+            if pattern.count("*") != 1 or model.count("*") != 1:
+                raise ValueError('aliases: write one * on each side, as in { "corp/*" = "*" }')
         for name in self.headers:
             if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
                 raise ValueError(f"headers: {name!r} is not a header's name")

@@ -1,6 +1,7 @@
 """The providers that this gateway can call: the catalogue's that have a key, and those in the file."""
 
 import difflib
+import re
 import time
 from collections.abc import Mapping, Sequence
 from weakref import WeakValueDictionary
@@ -45,7 +46,7 @@ class Registry:
         self._check_base_models()
 
     def target(self, name: str) -> Target:
-        """`provider/model`, a bare name that one of the providers owns, or `local`."""
+        """`provider/model`, a name that one of the providers lists, aliases or owns, or `local`."""
         check_name(name)
         provider, model = self._owner(name)
         if target := self._in_use.get((provider.name, model)):
@@ -134,6 +135,10 @@ class Registry:
         if provider and model and (provider.endpoint or model in self._local_models):
             return provider, model
         owners = [p for p in self.providers.values() if name in self._written[p.name].models]
+        if not owners and (aliased := aliased_model(name, self._config.providers)):
+            provider, model = self.providers[aliased[0]], aliased[1]
+            if provider.endpoint or model in self._local_models:
+                return provider, model
         owners += [p for p in self.providers.values() if self._catalogue[p.kind].owns(name)]
         if owners:
             return owners[0], name
@@ -156,6 +161,17 @@ class Registry:
         if near := difflib.get_close_matches(name.lower(), dict.fromkeys(guesses), n=3):
             return f"did you mean {' or '.join(map(repr, near))}?"
         return f"name a route or provider/model, such as {', '.join(known[:6])}"
+
+
+def aliased_model(name: str, providers: Mapping[str, ProviderConfig]) -> tuple[str, str] | None:
+    """The provider and model that `aliases` give for a name. The longest pattern decides."""
+    found = [
+        (len(pattern), provider, model.replace("*", rest[1]))
+        for provider, table in providers.items()
+        for pattern, model in table.aliases.items()
+        if (rest := re.fullmatch(re.escape(pattern).replace(r"\*", "(.+)"), name))
+    ]
+    return max(found, key=lambda each: each[0])[1:] if found else None
 
 
 def check_name(model: str) -> None:
