@@ -41,7 +41,8 @@ def keys_of(kind):
 
 
 @each_page
-def test_configurations_load(page):
+def test_configurations_load(page, monkeypatch):
+    monkeypatch.setenv("TEAM", "search")
     for block in blocks(page, "toml"):
         if "model_providers" not in tomllib.loads(block):  # Codex's own file
             assert isinstance(parse_config(block), Config)

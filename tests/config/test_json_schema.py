@@ -22,6 +22,7 @@ def test_the_command_prints_a_valid_schema():
 def test_every_sample_of_the_manual_fits_it():
     samples = [block for page in PAGES for block in blocks(page, "toml") if "model_providers" not in block]
     samples += [ROUTE + 'budget = "chat"\nrace = false', 'alerts.webhook = "${HOOK}"']
+    samples += [ROUTE + 'budget = "${B}"', 'server.log_level = "${L}"', 'providers.a.api_version = "${V}"']
     samples += [(ROOT / "tests/release/fixtures/every_key.toml").read_text()]
     for sample in samples:
         Draft7Validator(json_schema()).validate(tomllib.loads(sample))
@@ -37,6 +38,8 @@ def test_every_sample_of_the_manual_fits_it():
         ROUTE + "budget = { ttft_p95 = 500 }",
         ROUTE + 'budget = { ttft_p95 = "500" }',
         ROUTE + 'budget = "quick"',
+        ROUTE + "race = 1",
+        'providers.a.api_version = "2025 03"',
         'server.max_body = "32 megabytes"',
         'providers.a.base_url = "localhost:8000"',
     ],
@@ -45,6 +48,11 @@ def test_it_refuses_what_the_gateway_does(toml):
     with pytest.raises(UserError):
         parse_config(toml)
     assert not Draft7Validator(json_schema()).is_valid(tomllib.loads(toml))
+
+
+def test_a_typo_in_a_table_that_has_a_short_form_is_named():
+    [error] = Draft7Validator(json_schema()).iter_errors(tomllib.loads(ROUTE + 'budget.ttft_p59 = "1s"'))
+    assert error.validator == "additionalProperties" and "ttft_p59" in error.message
 
 
 def test_the_published_copy_is_current():

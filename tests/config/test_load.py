@@ -33,6 +33,13 @@ ROUTE = '[routes.a]\ntargets = ["local"]\n'
         ('[server]\nallowed_hosts = [".example"]', "server: allowed_hosts takes no wildcard"),
         ('[server]\nallowed_hosts = ["a.example, b.example"]', "server: allowed_hosts takes one address"),
         ("[server", "not valid TOML"),
+        ('file = "a"', "file: unknown key"),
+        ('routes.a.targets = "b/m"', "routes.a.targets: write a list, as in ['b/m']"),
+        ("[[routes]]", "routes: write a table"),
+        (
+            "[routes.gpt-6.1]",
+            'routes.gpt-6.1: unknown key; put a name that has a dot in quotes, as in "gpt-6.1"',
+        ),
         ('server.port = "1"', "server.port: Expected int, got str (it is '1'); write it without quotes"),
     ],
 )
@@ -92,12 +99,23 @@ def test_variables_fill_addresses_and_secrets_but_never_prompts(monkeypatch):
         server.allowed_hosts = ["${HOST}"]
         server.data_dir = "$${HOST}"
         alerts.webhook = "${HOOK}"
-        routes.r = { targets = ["a/m"], prewarm = { system = "Write ${HOST}." } }
+        routes.r = { targets = ["a/m"], prewarm = { system = "Write ${HOST} or ${ it }." } }
+        routes.p = { targets = ["$${ x }"], precompute = { questions = "q", headers.x-at = "${HOST}" } }
+        providers.headers.base_url = "http://${HOST}"
     """)
     assert config.server.database_url == "postgresql://app:none@db.example/app"
     assert (config.server.allowed_hosts, config.server.data_dir) == (("db.example",), "${HOST}")
     assert config.alerts.webhook == "https://hooks.example/T0/secret"
-    assert config.routes["r"].prewarm.system == "Write ${HOST}."
+    assert config.routes["r"].prewarm.system == "Write ${HOST} or ${ it }."
+    assert config.routes["p"].targets == ("${ x }",)
+    assert config.routes["p"].precompute.headers == {"x-at": "db.example"}
+    assert config.providers["headers"].base_url == "http://db.example"
+
+
+@pytest.mark.parametrize("text", ["${A-b}", "${A:?needed}", "${env:A}", "${ A }", "${A", "${A:-${B:-c}}"])
+def test_a_variable_in_another_syntax_does_not_pass_for_text(text):
+    with pytest.raises(UserError, match=r"headers\.x-key: write a variable as \$\{NAME\}"):
+        parse_config(f'providers.a.headers.x-key = "{text}"')
 
 
 @pytest.mark.parametrize(
@@ -105,6 +123,7 @@ def test_variables_fill_addresses_and_secrets_but_never_prompts(monkeypatch):
     [
         ('alerts.webhook = "${UNSET_HOOK}"', "alerts.webhook: UNSET_HOOK is not set"),
         ('alerts.webhook = "${SECRET}"', "alerts.webhook: write a URL"),
+        ('providers.a.api_key_env = "${SECRET}"', 'the name of a variable, not its value; write "SECRET"'),
         ('server.database_url = "postgressql://a:${SECRET}@b/c"', "must begin with postgresql://"),
         ('server.database_url = "postgresql://a:${SECRET}/@b:x/c"', "its port"),
         ('server.database_url = "postgresql://[::1]:99999/c"', "its port"),
@@ -150,10 +169,28 @@ def test_a_command_needs_only_the_variables_of_the_settings_that_it_uses():
             parse_config(text, uses=uses)
 
 
-def test_every_unset_variable_is_named_at_once_and_an_empty_default_leaves_a_setting_out():
-    with pytest.raises(UserError, match=r"redis_url: UNSET_A is not set.*, and also UNSET_C, UNSET_B$"):
-        parse_config('server.redis_url = "${UNSET_A}${UNSET_C}"\nalerts.webhook = "${UNSET_B}"')
-    assert parse_config('alerts.webhook = "${UNSET_B:-}"').alerts.webhook is None
+def test_every_unset_variable_is_named_at_once():
+    source = 'sources.s = { kind = "http", url = "http://a", headers.x = "${UNSET_D}" }'
+    with pytest.raises(
+        UserError, match=r"redis_url: UNSET_A is not set.*, and also UNSET_C, UNSET_B, UNSET_D$"
+    ):
+        parse_config(
+            'server.redis_url = "${UNSET_A}${UNSET_C}"\nproviders.a.headers.x = "${UNSET_B}"\n' + source
+        )
+    assert parse_config(source).sources["s"].headers == {"x": "${UNSET_D}"}  # no route uses it
+
+
+def test_an_empty_default_leaves_out_a_setting_a_header_or_an_entry_of_a_list():
+    assert parse_config("""
+        server = { host = "${UNSET:-}", drain = "${UNSET:-}", allowed_hosts = ["${UNSET:-}", "a"] }
+        alerts.webhook = "${UNSET:-}"
+        providers.a.headers.x-team = "${UNSET:-}"
+    """) == parse_config('server.allowed_hosts = ["a"]\n[providers.a]')
+
+
+def test_a_home_folder_that_does_not_exist():
+    with pytest.raises(UserError, match="no such home folder"):
+        parse_config('server.data_dir = "~no-such-user/data"').data_dir.mkdir()
 
 
 @pytest.mark.parametrize(

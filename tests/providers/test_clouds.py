@@ -111,9 +111,17 @@ def test_what_is_missing_or_wrong_is_named(toml, error):
         Registry(parse_config(toml), {})
 
 
-def test_a_bad_address_in_the_environment_is_named():
-    with pytest.raises(UserError, match="VLLM_BASE_URL: its port"):
-        Registry(parse_config(""), {"VLLM_BASE_URL": "http://127.0.0.1:99999/v1"})
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("http://127.0.0.1:99999/v1", "its port"),
+        ("localhost:8000", "write a whole URL"),
+        ("/v1", "write a whole URL"),
+    ],
+)
+def test_a_bad_address_in_the_environment_is_named(url, cause):
+    with pytest.raises(UserError, match=f"VLLM_BASE_URL: {cause}"):
+        Registry(parse_config(""), {"VLLM_BASE_URL": url})
 
 
 def test_a_machines_cloud_credentials_switch_no_provider_on():
@@ -228,10 +236,12 @@ async def test_each_cloud_is_asked_for_a_tier_and_may_downgrade(
     assert paid["cost_usd"] == pytest.approx(multiple * standard["cost_usd"])
 
 
-async def test_a_providers_own_headers_are_sent_and_only_secrets_are_redacted(cloud, gateway):
+async def test_a_providers_own_headers_are_sent_and_only_secrets_are_redacted(cloud, gateway, monkeypatch):
+    monkeypatch.setenv("TEAM", "platform")
+    monkeypatch.setenv("SECRET", "open-sesame")
     headers = '{ X-Team = "${TEAM}", x-proxy-token = "Token ${SECRET}", anthropic-beta = "ours" }'
     toml = f'[providers.box]\napi = "messages"\nbase_url = "{cloud.url}"\nheaders = {headers}'
-    gw = await gateway(toml, environ={"TEAM": "platform", "SECRET": "open-sesame"})
+    gw = await gateway(toml)
     cloud.reply = lambda sent, answer: (
         answer | {"content": [{"type": "text", "text": "platform open-sesame"}]}
     )

@@ -2,7 +2,7 @@
 
 import inspect
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
@@ -26,11 +26,24 @@ def _of(kind: Any) -> JsonObject:
     if origin is dict:
         return {"type": "object", "additionalProperties": _of(inner[1])}
     if origin is not Annotated and isinstance(kind, type) and issubclass(kind, Table):
-        short = {Budget: {"enum": list(get_args(Preset))}, RaceConfig: {"type": "boolean"}}.get(kind)
-        return {"anyOf": [_table(kind), short]} if short else _table(kind)
+        return _table(kind) | _short_form(kind)
+    if origin is frozenset:
+        return {"type": "array", "items": _of(inner[0])}
     if kind == Url:
         return _text(r"https?://\S+", "http://127.0.0.1:8000/v1")
-    return msgspec.json.schema(kind, schema_hook=_with_unit)
+    plain = msgspec.json.schema(kind, schema_hook=_with_unit)
+    if origin is Literal and isinstance(inner[0], str):
+        return {"anyOf": [plain, {"type": "string", "pattern": _VARIABLE}]}
+    if origin is Annotated and "pattern" in plain:
+        return plain | {"pattern": f"{plain['pattern']}|{_VARIABLE}"}
+    return plain
+
+
+def _short_form(table: type[Table]) -> JsonObject:
+    """The table's keys stay outside `anyOf`, where a mistake would be reported without the key's name."""
+    if table is Budget:
+        return {"type": ["object", "string"], "anyOf": [{"type": "object"}, *_of(Preset)["anyOf"]]}
+    return {"type": ["object", "boolean"]} if table is RaceConfig else {}
 
 
 def _table(table: type[Table]) -> JsonObject:

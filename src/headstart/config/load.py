@@ -7,7 +7,6 @@ import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
@@ -20,13 +19,15 @@ from headstart.config.values import (
     Url,
     check_address,
     expand_variables,
+    has_malformed_variable,
+    is_left_out,
     unset_variables,
 )
 from headstart.core.errors import UserError
 
 DEFAULT_FILE = "headstart.toml"
-# Prompts are never expanded. Headers are when they are used, so that `report` runs without their secrets.
-_AS_WRITTEN = re.compile(r"\.(prewarm\.system|precompute\.template|output\.brevity|headers\.[^.]+)$")
+_PROMPT = re.compile(r"routes\..+\.(prewarm\.system|precompute\.template|output\.brevity)$")  # never expanded
+_HEADER = re.compile(r"(providers|sources)\..+\.headers\.")  # expanded by its sender, which may redact it
 
 _ALWAYS_USED = ("server.data_dir", "server.database_url")
 _EVERYTHING = ("*",)
@@ -70,14 +71,8 @@ def parse_config(text: str, *, may_be_empty: bool = True, uses: Sequence[str] = 
         ) from error
     if not document and not may_be_empty:
         raise UserError("the file is empty; to go back to the defaults, write only [server] in it")
-    if "file" in document:
-        raise UserError("file: unknown key; remove it")
-    uses = (*uses, *_ALWAYS_USED)
-    if unset := list(_unset_variables(document, "", uses)):  # all at once, or each would take another try
-        (path, name), others = unset[0], dict.fromkeys(name for _, name in unset)
-        rest = f", and also {', '.join(list(others)[1:])}" if len(others) > 1 else ""
-        raise UserError(f"{path}: {name} is not set in the environment; set it{rest}")
-    config = _table(Config, document, "")
+    _check_variables(document, (*uses, *_ALWAYS_USED))
+    config = _table(Config, _without_left_out(document, ""), "")
     for name, route in config.routes.items():
         for source in route.retrieve.sources if route.retrieve else ():
             if source not in config.sources:
@@ -91,25 +86,63 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"did you mean {near[0]!r}?" if near else f"use one of: {', '.join(known)}"
 
 
-def _unset_variables(written: object, path: str, uses: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each with the path of its setting."""
-    if _AS_WRITTEN.search(path):
+def _check_variables(document: dict[str, Any], uses: Sequence[str]) -> None:
+    """Names all that are unset at once, or each would take another try."""
+    unset: list[tuple[str, str]] = []
+    for path, text in _strings(document, ""):
+        if not any(fnmatchcase(path, pattern) for pattern in uses):
+            continue
+        if has_malformed_variable(text):
+            raise UserError(
+                f"{path}: write a variable as ${{NAME}} or ${{NAME:-default}}, and a plain ${{ as $${{"
+            )
+        if path.endswith(".api_key_env") and (key := re.fullmatch(r"\$\{(\w+)\}", text)):
+            raise UserError(f'{path}: this takes the name of a variable, not its value; write "{key[1]}"')
+        unset += [(path, name) for name in unset_variables(text, os.environ)]
+    # A source's headers alone stop nothing here: it may be one that no route uses.
+    if any(not (path.startswith("sources.") and _HEADER.match(path)) for path, _ in unset):
+        first, *others = dict.fromkeys(name for _, name in unset)
+        rest = f", and also {', '.join(others)}" if others else ""
+        raise UserError(f"{unset[0][0]}: {first} is not set in the environment; set it{rest}")
+
+
+def _strings(written: object, path: str) -> Iterator[tuple[str, str]]:
+    """Those that may hold variables, each with the path of its setting."""
+    if _PROMPT.match(path):
         return
     if isinstance(written, dict):
         for key, value in written.items():
-            yield from _unset_variables(value, f"{path}.{key}" if path else key, uses)
-    elif any(fnmatchcase(path, pattern) for pattern in uses):
-        for text in written if isinstance(written, list) else [written]:
-            yield from ((path, name) for name in unset_variables(str(text), os.environ))
+            yield from _strings(value, f"{path}.{key}" if path else key)
+    elif isinstance(written, list):
+        for value in written:
+            yield from _strings(value, path)
+    elif isinstance(written, str):
+        yield path, written
+
+
+def _without_left_out(written: Any, path: str) -> Any:
+    """As if each `${NAME:-}` that has no value had not been written."""
+    if isinstance(written, list):
+        return [value for value in written if not is_left_out(value, os.environ)]
+    if not isinstance(written, dict):
+        return written
+    kept = {}
+    for key, value in written.items():
+        inner = f"{path}.{key}" if path else key
+        if _PROMPT.match(inner):
+            kept[key] = value
+        elif not is_left_out(value, os.environ):
+            kept[key] = _without_left_out(value, inner)
+    return kept
 
 
 def _table(kind: type[T], written: dict[str, Any], path: str) -> T:
     # Key by key, because msgspec's own paths leave out the names of routes and providers.
-    fields = {field.name: field for field in msgspec.structs.fields(kind)}
+    fields = {field.name: field for field in msgspec.structs.fields(kind) if path or field.name != "file"}
     prefix = f"{path}." if path else ""
-    for key in written:
+    for key, value in written.items():
         if key not in fields:
-            raise UserError(f"{prefix}{key}: unknown key; {suggestion(key, fields)}")
+            raise UserError(f"{prefix}{key}: unknown key; {_instead_of(key, value, path, fields)}")
     for key, field in fields.items():
         if field.required and key not in written:
             raise UserError(f"{prefix}{key}: missing; this table needs it")
@@ -128,6 +161,12 @@ def _table(kind: type[T], written: dict[str, Any], path: str) -> T:
         return kind(**values)
     except ValueError as error:
         raise unset or UserError(f"{path}: {error}") from error
+
+
+def _instead_of(key: str, value: object, path: str, known: Iterable[str]) -> str:
+    if path and key[:1].isdigit() and isinstance(value, dict):  # TOML splits gpt-6.1 into gpt-6 and 1
+        return f'put a name that has a dot in quotes, as in "{path.rpartition(".")[2]}.{key}"'
+    return suggestion(key, known)
 
 
 def _stand_in(written: Any) -> Any:
@@ -150,9 +189,7 @@ def _value(kind: Any, written: Any, path: str) -> Any:
             return _table(table, written, path)
         raise UserError(f"{path}: write a table, such as {{ {table.__struct_fields__[0]} = ... }}")
     try:
-        filled = written if _AS_WRITTEN.search(path) else _expanded(written)
-        if filled == "" != written and NoneType in options:  # `${NAME:-}` makes a setting optional
-            return None
+        filled = written if _PROMPT.match(path) or _HEADER.match(path) else _expanded(written)
         value = msgspec.convert(filled, kind, dec_hook=lambda custom, value: custom.parse(value))
         if Url in options:
             check_address(value)
@@ -179,6 +216,10 @@ def _explain(kind: Any, written: Any, error: msgspec.ValidationError) -> str:
         return "write a URL such as http://127.0.0.1:8000/v1, with no user name or password in it"
     if re.match(r"Expected (int|float|bool), got str", problem):
         return f"{problem} (it is {written!r}); write it without quotes, and not as a variable"
+    if problem.startswith("Expected array, got str"):
+        return f"write a list, as in [{written!r}]"
+    if problem.startswith("Expected object"):  # what it is may hold secrets
+        return "write a table with a name for each entry, not a list or a single value"
     return problem if problem.startswith("write") else f"{problem} (it is {written!r})"
 
 

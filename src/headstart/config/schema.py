@@ -11,6 +11,7 @@ from headstart.config.providers import ProviderConfig
 from headstart.config.route import Route, SourceConfig
 from headstart.config.server import Alerts, Batches, Export, ServerConfig
 from headstart.config.values import Table
+from headstart.core.errors import UserError
 
 
 class Config(Table):
@@ -29,11 +30,19 @@ class Config(Table):
     def path(self, written: str) -> Path:
         """Resolve a path from the file against the file's own folder."""
         folder = Path(self.file).parent if self.file else Path.cwd()
-        return folder / Path(written).expanduser()
+        return folder / _from_home(written)
 
     @property
     def data_dir(self) -> Path:
         if self.server.data_dir:
             return self.path(self.server.data_dir)
         usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
-        return Path(os.environ.get("XDG_DATA_HOME") or usual).expanduser() / "headstart"
+        return _from_home(os.environ.get("XDG_DATA_HOME") or usual) / "headstart"
+
+
+def _from_home(written: str) -> Path:
+    try:
+        return Path(written).expanduser()
+    except RuntimeError:  # as for a container's user, who may have no home
+        fix = "set HOME, or write a full path in server.data_dir or wherever this one stands"
+        raise UserError(f"{written}: there is no such home folder; {fix}") from None

@@ -14,7 +14,7 @@ Url: TypeAlias = Annotated[str, Meta(pattern=r"^https?://([\w.-]+|\[[0-9a-fA-F:]
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"b": 1, "kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30}
 _QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*")
-_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$(\$)\{|\$\{(\w+)(?::-((?:(?!\$\{)[^}])*))?\}")  # or its escape
 
 
 class Table(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -65,13 +65,26 @@ def unset_variables(text: str, environ: Mapping[str, str]) -> list[str]:
     return [name for name in needed if not environ.get(name, "").strip()]
 
 
+def is_left_out(written: object, environ: Mapping[str, str]) -> bool:
+    """Whether this is `${NAME:-}`, and NAME is not set."""
+    match = _VARIABLE.fullmatch(written) if isinstance(written, str) else None
+    return bool(match and match[3] == "" and not environ.get(match[2], "").strip())
+
+
+def has_malformed_variable(text: str) -> bool:
+    """Such as a shell's `${NAME-default}` or `${NAME:?}`, which would pass for plain text."""
+    return "${" in _VARIABLE.sub(" ", text)
+
+
 def check_address(url: str) -> None:
-    """Raises `ValueError` for a host or port that has a URL's shape, but that nothing could connect to."""
+    """Raises `ValueError` for a URL that nothing could connect to."""
     try:
         parts = urlsplit(url)
         (parts.hostname or "").encode("idna")
     except ValueError:
         raise ValueError("its host is not a valid name or address") from None
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("write a whole URL, such as http://127.0.0.1:8000")
     try:
         port = parts.port
     except ValueError:

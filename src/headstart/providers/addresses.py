@@ -40,7 +40,8 @@ def address_of(
 ) -> Address:
     url = written.base_url or entry.base_url_in(environ)
     try:
-        check_address(url or "")  # the file's has been checked already
+        if url:
+            check_address(url)  # the file's has been checked already
     except ValueError as error:
         raise UserError(f"{entry.base_url_env}: {error}") from error
     if kind == "bedrock":
