@@ -7,6 +7,7 @@ import sys
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import anthropic
 import openai
@@ -150,8 +151,12 @@ def test_workers_share_limits_are_replaced_and_die_with_the_supervisor(serve, si
     assert all(urllib.request.urlopen(f"{served.url}/health").status == 200 for _ in range(10))
     wait_until(lambda: served.log.read_text().count("stays in force") >= 2)
     survivors = wait_until(lambda: victim not in (now := workers()) and len(now) == 2 and now)
+    [sockets] = wait_until(
+        lambda: {Path(each.laddr).parent for each in survivors[0].net_connections("unix") if each.laddr}
+    )
     served.process.kill()
     wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in survivors))
+    assert not sockets.exists()
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import secrets
+import shutil
 import signal
 import sys
 import tempfile
@@ -84,7 +85,7 @@ class WorkerPool:
 
 def _work(loaded: Loaded, listener: socket, worker_id: WorkerId, on_ready: OnReady) -> None:
     configure_logging(loaded.config.server)
-    threading.Thread(target=_stop_when_orphaned, daemon=True).start()
+    threading.Thread(target=_stop_when_orphaned, args=[worker_id.folder], daemon=True).start()
     try:
         uvloop.run(run_worker(loaded, listener, worker_id, on_ready))
     except UserError as error:
@@ -95,9 +96,10 @@ def _work(loaded: Loaded, listener: socket, worker_id: WorkerId, on_ready: OnRea
         sys.exit(1)
 
 
-def _stop_when_orphaned() -> None:
+def _stop_when_orphaned(sockets: str) -> None:
     if supervisor := multiprocessing.parent_process():
         supervisor.join()
+        shutil.rmtree(sockets, ignore_errors=True)  # it was killed; another worker may be here first
         signal.raise_signal(signal.SIGKILL)
 
 
