@@ -1,5 +1,6 @@
 """`headstart.serve` runs the gateway inside the caller's program."""
 
+import asyncio
 import socket
 import threading
 from urllib.parse import urlsplit
@@ -42,3 +43,22 @@ def test_a_bad_file_or_a_taken_port_is_raised_in_the_caller(tmp_path):
         headstart.serve(write_config(tmp_path, "[route.a]")).__enter__()
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(UserError, match="cannot listen"):
         headstart.serve(write_config(tmp_path, ""), port=taken.getsockname()[1]).__enter__()
+
+
+def test_misuse_is_explained_and_a_stopped_gateway_starts_again(tmp_path):
+    gateway = headstart.serve(write_config(tmp_path, ""))
+    with pytest.raises(AttributeError, match="has not started"):
+        answer(gateway.url)
+    for _ in range(2):
+        with gateway, pytest.raises(RuntimeError, match="is running"):
+            gateway.__enter__()
+    assert "headstart" not in [thread.name for thread in threading.enumerate()]
+
+
+async def test_a_start_that_is_cancelled_leaves_nothing(tmp_path):
+    starting = asyncio.create_task(headstart.serve(write_config(tmp_path, "")).__aenter__())
+    await asyncio.sleep(0)
+    starting.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await starting
+    assert "headstart" not in [thread.name for thread in threading.enumerate()]

@@ -20,37 +20,56 @@ class EmbeddedGateway:
     program's signals, logging and limits are left as they are.
     """
 
-    url: str  # the origin, such as http://127.0.0.1:8787
-
     def __init__(self, config: Path | None, port: int) -> None:
         self._config, self._port = config, port
+        self._thread: threading.Thread | None = None
+        self._url: str | None = None
+
+    @property
+    def url(self) -> str:
+        """The origin, such as http://127.0.0.1:8787."""
+        if self._url is None:
+            raise AttributeError("it has not started: write `with headstart.serve() as gateway:`")
+        return self._url
 
     def __enter__(self) -> Self:
-        self._started, self._stopping, self._ended = Future[None](), Future[None](), Future[None]()
-        self._thread = threading.Thread(target=self._run, name="headstart", daemon=True)
-        self._thread.start()
+        self._start()
         try:
             self._started.result()
         except BaseException:
-            self._stopping.set_result(None)
+            self._stop()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
         """Let the calls in flight finish, and write their records."""
-        self._stopping.set_result(None)
-        self._thread.join()
+        self._stop()
         self._ended.result()
 
     async def __aenter__(self) -> Self:
+        self._start()
         try:
-            return await asyncio.to_thread(self.__enter__)
-        except asyncio.CancelledError:
-            self._stopping.set_result(None)
+            await asyncio.to_thread(self._started.result)
+        except BaseException:
+            await asyncio.to_thread(self._stop)
             raise
+        return self
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self.__exit__)
+
+    def _start(self) -> None:
+        if self._thread and self._thread.is_alive():
+            raise RuntimeError("this gateway is running; call headstart.serve() again for another")
+        self._started, self._stopping, self._ended = Future[None](), Future[None](), Future[None]()
+        self._thread = threading.Thread(target=self._run, name="headstart", daemon=True)
+        self._thread.start()
+
+    def _stop(self) -> None:
+        assert self._thread
+        if not self._stopping.done():  # a notebook's cell may run twice
+            self._stopping.set_result(None)
+        self._thread.join()
 
     def _run(self) -> None:
         try:
@@ -64,7 +83,7 @@ class EmbeddedGateway:
         loaded = load(self._config)
         [listener] = bind(loaded.config.server.host, self._port)
         with listener:
-            self.url = url_of(listener)
+            self._url = url_of(listener)
             async with serving(loaded, listener, WorkerId()):
                 self._started.set_result(None)
                 await asyncio.wrap_future(self._stopping)

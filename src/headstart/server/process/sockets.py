@@ -21,9 +21,8 @@ def bind(host: str, port: int, count: int = 1) -> list[socket.socket]:
             address = alone.getsockname()
         return [socket.create_server(address, family=family, reuse_port=True) for _ in range(count)]
     except (OSError, OverflowError) as error:
-        raise UserError(
-            f"cannot listen on {host}:{port} ({error}); choose another --host or --port"
-        ) from error
+        cause = str(error).partition(" (while attempting")[0]
+        raise UserError(f"cannot listen on {host}:{port} ({cause}); choose another port or host") from error
 
 
 def allow_many_sockets() -> None:
