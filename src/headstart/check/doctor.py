@@ -4,8 +4,9 @@ import asyncio
 import os
 import re
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -16,23 +17,30 @@ from msgspec.structs import replace
 
 from headstart.access import table as key_table
 from headstart.bench.gateways import for_benchmark, private_gateway
+from headstart.check.diagnosis import how_to_give_a_key, remedy, symptom
 from headstart.config.load import DEFAULT_FILE, load_config
 from headstart.config.providers import ModelConfig
 from headstart.config.route import Route, Timeouts
 from headstart.config.schema import Config
 from headstart.config.server import is_loopback
 from headstart.config.values import Duration
-from headstart.core.errors import BrokenAnswer, CallError, Cause, ConnectFailed, Refused, TimedOut, UserError
+from headstart.core.errors import BrokenAnswer, CallError, Refused, TimedOut, UserError
 from headstart.core.events import Usage
 from headstart.core.handler import collect
 from headstart.core.tasks import Tasks
-from headstart.gateway import Gateway
+from headstart.gateway import Gateway, WorkerId
 from headstart.gateway.embeddings import embed
 from headstart.pricing.prices import PriceBook
+from headstart.providers.auth.choose import Identities
+from headstart.providers.builder import ProviderBuilder
 from headstart.providers.catalogue import load_catalogue
+from headstart.providers.listing import ListedModel
 from headstart.providers.registry import LOCAL, Registry
-from headstart.providers.target import Target
+from headstart.providers.target import Provider, Target
+from headstart.providers.upkeep import fetch_listing
 from headstart.render.units import duration
+from headstart.retrieval.versions import IndexVersions
+from headstart.routing.admission import Limiters
 from headstart.routing.slo import Slos
 from headstart.storage.database import Database
 
@@ -40,17 +48,6 @@ Status: TypeAlias = Literal["ok", "warning", "fault"]
 
 _QUESTION = {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16, "stream": True}
 _EMBEDDING_MODEL = re.compile(r"embed|minilm|\b(bge|gte|e5|voyage)\b", re.I)  # which would refuse a question
-_FIXES: dict[Cause | None, str] = {
-    "account": "check the key in {key}, that it may use this model, and that the account has credit",
-    "quota": "wait, raise the quota with the provider, or add another target to the route",
-    "overload": "try again later, and give the route a second target",
-    "model_gone": "check the model's name and the base_url (most end in /v1), or move to a current model",
-}
-_NOT_THE_API = (
-    "check that providers.{provider}.base_url is the API's own address, which usually ends in /v1, "
-    "and that providers.{provider}.api is the API that the server speaks"
-)
-_OTHER_FIX = "check the model's name, and that providers.{provider}.api is the API that the server speaks"
 
 
 class Checkup(Struct):
@@ -67,17 +64,18 @@ async def examine(file: Path | None, *, calls: bool, timeout: float) -> list[Che
     """One fault does not hide the next. Without `calls`, no provider is contacted."""
     try:
         config = load_config(file)
+        folder = config.data_dir
     except UserError as error:
         return [Checkup(str(file or DEFAULT_FILE), "file", "fault", str(error))]
     if config.file:
         found = [Checkup(Path(config.file).name, "file", "ok", f"valid; routes: {len(config.routes)}")]
     else:
         found = [Checkup(DEFAULT_FILE, "file", "warning", "there is none", "`headstart init` writes one")]
-    found += await _check_stores(config)
+    found += await _check_stores(config, folder)
     return found + await _Targets(config, timeout).check(calls)
 
 
-async def _check_stores(config: Config) -> list[Checkup]:
+async def _check_stores(config: Config, folder: Path) -> list[Checkup]:
     found: list[Checkup] = []
 
     @asynccontextmanager
@@ -85,17 +83,20 @@ async def _check_stores(config: Config) -> list[Checkup]:
         try:
             yield
         except (UserError, OSError) as error:
-            found.append(Checkup(subject, "store", "fault", str(error), fix))
+            found.append(Checkup(subject, "store", "fault", symptom(error), fix))
         else:
             found.append(Checkup(subject, "store", "ok", good))
 
-    async with checking("data folder", f"{config.data_dir} can be written", "choose another server.data_dir"):
-        config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=config.data_dir).close()
-    fix = (
-        "start it, or correct server.database_url" if config.server.database_url else "check the data folder"
-    )
-    async with checking("database", "it opens", fix), Database(config) as database:
+    fix = "let this user write there, or choose another server.data_dir"
+    async with checking("data folder", f"{folder} can be written", fix):
+        await asyncio.to_thread(folder.mkdir, mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    if config.server.database_url:
+        fix = "check that it runs, and the address, user and password in server.database_url"
+    else:
+        fix = "let this user write the file, or restore it from a backup if it is damaged"
+    async with checking("database", "it opens and can be written", fix), Database(config) as database:
+        await database.write(lambda connection: key_table.update(connection, "", {"name": ""}))  # no row
         if await database.read(key_table.is_empty) and not is_loopback(host := config.server.host):
             message = f"there is none, so the gateway will refuse to listen on {host}"
             found.append(
@@ -105,11 +106,25 @@ async def _check_stores(config: Config) -> list[Checkup]:
         from headstart.storage.redis import LONG_WAIT_SECONDS, RedisConnection
 
         tasks = Tasks()
-        async with checking("Redis", "it answers", "start it, or correct server.redis_url"):
+        fix = "check that it runs and takes writes, and the address and password in server.redis_url"
+        async with checking("Redis", "it answers and can be written", fix):
             redis = RedisConnection(config.server.redis_url, tasks)
-            await redis.ask(lambda: redis.client.ping(), LONG_WAIT_SECONDS)
+            # A replica, or a server that is full, would answer a ping.
+            await redis.ask(lambda: redis.client.set("headstart:1:probe", 1), LONG_WAIT_SECONDS)
         await tasks.close()
     return found
+
+
+def _check_indexes(config: Config) -> Iterator[Checkup]:
+    """A gateway starts without one, and its routes then answer with no passages."""
+    used = {name for route in config.routes.values() if route.retrieve for name in route.retrieve.sources}
+    for name, source in config.sources.items():
+        if name in used and source.kind == "index":
+            found = partial(Checkup, f"source {name}", "store")
+            if IndexVersions(config.data_dir, name).version():
+                yield found("ok", "it is indexed")
+            else:
+                yield found("fault", "nothing is indexed yet", f"run `headstart index {name} PATH`")
 
 
 def _helpers(route: Route) -> list[str]:
@@ -123,29 +138,44 @@ def _embeds(target: Target) -> bool:
     return bool(_EMBEDDING_MODEL.search(f"{target.model} {target.settings.base_model or ''}"))
 
 
+def _lacks_key(provider: Provider) -> bool:
+    """Whether it would be called with no key at its vendor's own address."""
+    entry, endpoint = load_catalogue()[provider.kind], provider.endpoint
+    at_vendor = endpoint and endpoint.base_url == entry.base_url and not entry.base_url_env
+    return bool(at_vendor and not provider.login)
+
+
 class _Targets:
     def __init__(self, config: Config, timeout: float) -> None:
         self._config, self._timeout = config, Duration(timeout)
         self._found: list[Checkup] = []
+        self._prices = PriceBook(config)
+        self._prices.facts.published = True  # unlike a call, this can wait for the price list to load
         self._ttft_ms: dict[str, float] = {}  # of the targets that answered
 
     async def check(self, calls: bool) -> list[Checkup]:
         config = self._without_bad_providers()
+        engines = dict.fromkeys(["default", *config.engines], ModelConfig())
         try:
-            registry = Registry(
-                config, os.environ, dict.fromkeys(["default", *config.engines], ModelConfig())
-            )
+            registry = Registry(config, os.environ, engines, self._prices.facts)
         except UserError as error:
             return [*self._found, Checkup("providers", "provider", "fault", str(error))]
         targets = self._resolve(registry)
-        if calls and not any(each.status == "fault" for each in self._found):
-            await self._start_routes()
+        unused = self._unused(registry, targets)
+        if not (targets or unused or self._found):
+            self._note(
+                "targets", "model", "warning", "none is set up", "set a provider's key, or add a route"
+            )
+        self._found += _check_indexes(config)
+        await self._start_routes(calls and not any(each.status == "fault" for each in self._found))
         if calls:
-            await self._call_each(config, targets)
-        prices = PriceBook(config)
+            await self._call_each(config, targets, unused)
+        else:
+            for provider in unused:
+                self._note(provider.name, "provider", "ok", "it is set up, and no route names it")
         for target in targets.values():
             self._check_retirement(target, registry)
-            await self._check_price(target, prices)
+            self._check_price(target)
         for name, route in config.routes.items():
             self._check_budget(name, route, targets)
         return self._found
@@ -156,47 +186,81 @@ class _Targets:
     def _without_bad_providers(self) -> Config:
         """A provider that lacks its key or address stops a gateway. Here the others are still checked."""
         config, good = self._config, {}
+        builder = ProviderBuilder(os.environ, Identities(os.environ))
         for name, table in config.providers.items():
-            alone = replace(table, models={})
             try:
-                Registry(replace(config, providers={name: alone}, routes={}), os.environ)
+                builder.build(name, table)
                 good[name] = table
             except UserError as error:
                 self._note(name, "provider", "fault", str(error))
         return replace(config, providers=good)
 
-    def _resolve(self, registry: Registry) -> dict[str, Target]:
-        """By the names in the file. With no routes, the first known model of each provider."""
-        routes = self._config.routes
+    def _names(self, registry: Registry) -> list[str]:
+        """Every model that the file names. With no routes, also one known model of each other provider."""
+        routes, tables = self._config.routes, self._config.providers
         names = [name for route in routes.values() for name in route.all_targets]
         aliases = [*routes, *(alias for route in routes.values() for alias in route.aliases)]
         helpers = [name for route in routes.values() for name in _helpers(route)]
         names += [name for name in helpers if not any(fnmatchcase(name, alias) for alias in aliases)]
-        if not names:
-            remote = [name for name in registry.names() if registry.target(name).provider.endpoint]
-            names = list({name.partition("/")[0]: name for name in reversed(remote)}.values())[::-1]
+        # A table may only describe the base of a deployment elsewhere.
+        bases = {model.base_model for table in tables.values() for model in table.models.values()}
+        for name, provider in registry.providers.items():
+            if not provider.endpoint or _lacks_key(provider):
+                continue
+            models = list(tables[name].models) if name in tables else []
+            if not (models or routes):
+                models += load_catalogue()[provider.kind].models[:1]
+            names += [target for model in models if (target := f"{name}/{model}") not in bases]
+        return list(dict.fromkeys(names))
+
+    def _resolve(self, registry: Registry) -> dict[str, Target]:
+        """By the names in the file, less those that could not be called."""
         reported, targets = {each.subject for each in self._found}, {}
-        for name in dict.fromkeys(names):
+        theirs = {
+            model
+            for name, table in self._config.providers.items()
+            if name in reported
+            for model in table.models
+        }
+        for name in self._names(registry):
+            if name.partition("/")[0] in reported or name in theirs:
+                continue
             try:
-                if name.partition("/")[0] not in reported:
-                    targets[name] = registry.target(name)
+                target = registry.target(name)
             except CallError as error:
                 self._note(name, "model", "fault", error.message)
-        if not names:
-            self._note(
-                "targets", "model", "warning", "none is set up", "set a provider's key, or add a route"
-            )
+                continue
+            if _lacks_key(target.provider):
+                self._note(
+                    target.provider.name, "key", "fault", "there is none", how_to_give_a_key(target.provider)
+                )
+                reported.add(target.provider.name)
+            else:
+                targets[name] = target
         return targets
 
-    async def _start_routes(self) -> None:
-        """Finds what only a gateway's start does, such as an index that was never built."""
+    def _unused(self, registry: Registry, targets: dict[str, Target]) -> list[Provider]:
+        """The providers with no model to call. Clients may still ask them for any."""
+        covered = {each.subject for each in self._found} | {each.provider.name for each in targets.values()}
+        rest = [each for each in registry.providers.values() if each.endpoint and each.name not in covered]
+        for provider in filter(_lacks_key, rest):
+            self._note(provider.name, "key", "warning", "there is none", how_to_give_a_key(provider))
+        return [each for each in rest if not _lacks_key(each)]
+
+    async def _start_routes(self, fully: bool) -> None:
+        """Finds what only a gateway's start does, such as a missing file. A full start lists models."""
+        config = self._config
         try:
-            async with private_gateway(for_benchmark(self._config, keep_caches=True)):
-                pass
+            Limiters(WorkerId(workers=config.server.workers), time.monotonic).check(config)
+            if fully:  # such a gateway runs no schedules, so it neither prewarms nor precomputes
+                async with private_gateway(
+                    replace(for_benchmark(config, keep_caches=True), routes=config.routes)
+                ):
+                    pass
         except (UserError, CallError) as error:
             self._note("routes", "start", "fault", str(error))
 
-    async def _call_each(self, config: Config, targets: dict[str, Target]) -> None:
+    async def _call_each(self, config: Config, targets: dict[str, Target], unused: list[Provider]) -> None:
         # A route for each, so that the request is fitted to its model as on the user's own routes.
         once = Route(targets=(LOCAL,), prefix_cache=False, timeouts=Timeouts(total=self._timeout))
         unique = {target.name: target for target in targets.values()}
@@ -204,7 +268,12 @@ class _Targets:
         async with private_gateway(
             for_benchmark(replace(config, routes=routes), keep_caches=False)
         ) as gateway:
-            self._found += await asyncio.gather(*(self._call(gateway, each) for each in unique.values()))
+            self._found += await asyncio.gather(
+                *(self._call(gateway, each) for each in unique.values()),
+                *(self._reach(gateway, each) for each in unused),
+            )
+            answered = {unique[name].provider.name: unique[name].provider for name in self._ttft_ms}
+            await asyncio.gather(*(self._learn(gateway, each) for each in answered.values()))
 
     async def _call(self, gateway: Gateway, target: Target) -> Checkup:
         try:
@@ -214,41 +283,63 @@ class _Targets:
             request = gateway.dispatcher.request("chat", body, purpose="doctor", background=False)
             request.call.deadline = request.call.arrived + self._timeout
             await collect(partial(embed, gateway) if _embeds(target) else gateway.dispatcher, request)
-        except TimedOut:
-            fix = "check that the server is healthy, or allow it longer with --timeout"
-            return Checkup(
-                target.name, "call", "fault", f"no answer in {duration(self._timeout * 1000)}", fix
-            )
         except (CallError, UserError) as error:
-            said = f"HTTP {error.status}: {error.brief}" if isinstance(error, Refused) else str(error)
-            return Checkup(target.name, "call", "fault", said, self._fix(target, error))
+            said = self._too_late if isinstance(error, TimedOut) else symptom(error)
+            return Checkup(target.name, "call", "fault", said, remedy(target.provider, error))
         attempt = request.call.record.attempts[-1]
         first_ms = attempt.first_visible_ms or attempt.first_token_ms or attempt.duration_ms
         ttft_ms = self._ttft_ms[target.name] = first_ms - attempt.connect_ms
         timing = f"connected in {duration(attempt.connect_ms)}, first token {duration(ttft_ms)} later"
+        if attempt.first_token_ms and not attempt.first_visible_ms:
+            timing += "; it was still reasoning at the end, so its real TTFT is longer"
         return Checkup(target.name, "call", "ok", f"the key and the model work; {timing}")
 
-    def _fix(self, target: Target, error: Exception) -> str | None:
-        provider = target.provider
-        if isinstance(error, ConnectFailed):
-            return f"check providers.{provider.name}.base_url, and that the server is running and reachable"
-        if isinstance(error, BrokenAnswer) and provider.endpoint:
-            return _NOT_THE_API.format(provider=provider.name)
-        if not isinstance(error, CallError) or not provider.endpoint:
-            return None
-        table, usual = self._config.providers.get(provider.name), load_catalogue()[provider.kind].key_env
-        key = (table and table.api_key_env) or (provider.kind == provider.name and usual)
-        place = key or f"the variable that providers.{provider.name}.api_key_env names"
-        return _FIXES.get(error.cause, _OTHER_FIX).format(key=place, provider=provider.name)
+    @property
+    def _too_late(self) -> str:
+        return f"no whole answer in {duration(self._timeout * 1000)}"
+
+    async def _list(self, gateway: Gateway, provider: Provider) -> dict[str, ListedModel]:
+        upstream = gateway.upstream(gateway.registry.target(f"{provider.name}/any"))
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await fetch_listing(upstream, load_catalogue()[provider.kind].listing or "/models")
+        except TimeoutError:
+            raise TimedOut(self._too_late) from None
+        except (ValueError, RecursionError):
+            raise BrokenAnswer("its list of models is not JSON") from None
+
+    async def _learn(self, gateway: Gateway, provider: Provider) -> None:
+        """The prices and retirements that a running gateway would take from the provider's list."""
+        if load_catalogue()[provider.kind].listing:
+            with suppress(CallError):  # the gateway also does without it
+                self._prices.facts.learn(provider.name, await self._list(gateway, provider))
+
+    async def _reach(self, gateway: Gateway, provider: Provider) -> Checkup:
+        """Asks for its list of models, which costs nothing."""
+        found = partial(Checkup, provider.name, "provider")
+        unchecked = "not checked: no route names a model of it, and "
+        to_check = f'name one in a route, as "{provider.name}/MODEL"'
+        if load_catalogue()[provider.kind].cloud in ("aws", "google"):
+            return found("warning", f"{unchecked}it has no list of them", to_check)
+        try:
+            await self._list(gateway, provider)
+        except CallError as error:
+            # A key may be allowed to call models and not to list them.
+            if isinstance(error, Refused) and (error.cause != "account" or error.status == 403):
+                return found("warning", f"{unchecked}it did not list them ({symptom(error)})", to_check)
+            # A stray key in the environment is no fault of routes that do without it.
+            wanted = provider.name in self._config.providers or not self._config.routes
+            return found("fault" if wanted else "warning", symptom(error), remedy(provider, error))
+        return found("ok", "it lists its models; no route names one, so none was called")
 
     def _check_retirement(self, target: Target, registry: Registry) -> None:
         if news := registry.retirement(target):
             usable = target.name in self._ttft_ms or "will be retired" in news
             self._note(target.name, "retirement", "warning" if usable else "fault", news)
 
-    async def _check_price(self, target: Target, prices: PriceBook) -> None:
-        reading = await prices.cost_once_loaded(target.name, Usage(input_tokens=1000))
-        writing = prices.cost(target.name, Usage(output_tokens=1000))
+    def _check_price(self, target: Target) -> None:
+        reading = self._prices.cost(target.name, Usage(input_tokens=1000))
+        writing = self._prices.cost(target.name, Usage(output_tokens=1000))
         if reading is not None and writing is not None:
             message = f"${reading * 1000:.4g} in and ${writing * 1000:.4g} out, for a million tokens"
             self._note(target.name, "price", "ok", message)

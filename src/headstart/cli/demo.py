@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import sys
 import tempfile
 from contextlib import AsyncExitStack, suppress
@@ -43,11 +44,16 @@ def demo(*, port: int = 0, each: str = "16s") -> None:
         How long each of the two parts lasts.
     """
     logging.getLogger("headstart").setLevel(logging.ERROR)  # the first part misses its budget on purpose
-    with tempfile.TemporaryDirectory(prefix="headstart-demo-") as folder, suppress(KeyboardInterrupt):
+    stopped = suppress(KeyboardInterrupt, asyncio.CancelledError)
+    with tempfile.TemporaryDirectory(prefix="headstart-demo-") as folder, stopped:
         uvloop.run(_run(Path(folder), port, max(1.0, seconds("--each", each))))
 
 
 async def _run(folder: Path, port: int, part_seconds: float) -> None:
+    task = asyncio.current_task()
+    assert task
+    for number in (signal.SIGTERM, signal.SIGHUP):  # closing the terminal must remove the folder too
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     async with AsyncExitStack() as exits:
         toml = '[server]\ndata_dir = "data"\n'
         for seed, (name, ttft) in enumerate(_TTFT.items()):
@@ -60,12 +66,13 @@ async def _run(folder: Path, port: int, part_seconds: float) -> None:
         gateway = await exits.enter_async_context(
             Gateway.open(load_config(file), environ={}, worker=WorkerId())
         )
+        gateway.services.random.seed(0)
         await exits.enter_async_context(listening(gateway, listener))
 
         _say(Line("Everything here is simulated: no model runs, and no money is spent.", "bold"))
         _say(
             Line("Two providers answer in about 160 ms, but now and then take seconds."),
-            Line(f"Watch the dashboard: {url_of(listener)}"),
+            Line(f"Watch the dashboard: {url_of(listener)}/#overview?range=15m"),
         )
         for route, budget in _BUDGETS.items():
             _say(Line(), Line(f"budget = {budget}", "cyan"))
@@ -87,7 +94,7 @@ async def _send(gateway: Gateway, route: str, for_seconds: float) -> list[CallRe
         await collect(gateway.dispatcher, request)
         return request.call.record
 
-    calls, random = [], Random()
+    calls, random = [], Random(0)
     async with asyncio.TaskGroup() as group:
         for number in range(int(for_seconds * CALLS_A_SECOND)):
             calls.append(group.create_task(call(number)))

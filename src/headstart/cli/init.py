@@ -2,12 +2,15 @@
 
 import json
 import os
+import shlex
 from pathlib import Path
 
 from headstart.config.load import DEFAULT_FILE
+from headstart.config.providers import ProviderConfig
 from headstart.config.schema import Config
 from headstart.core.errors import UserError
-from headstart.providers.catalogue import load_catalogue
+from headstart.providers.auth.choose import cloud_of
+from headstart.providers.catalogue import CatalogueEntry, load_catalogue
 from headstart.providers.registry import LOCAL, Registry
 
 MAX_TARGETS = 3
@@ -39,19 +42,18 @@ def init(*, config: Path = Path(DEFAULT_FILE), force: bool = False) -> None:
     force
         Replace the file if it exists.
     """
-    providers = [name for name in Registry(Config(), os.environ).providers if name != LOCAL]
+    catalogue = load_catalogue()
+    ready = [name for name in Registry(Config(), os.environ).providers if name != LOCAL]
+    others = [name for name, entry in catalogue.items() if name not in ready and _has_credentials(entry)]
     # The catalogue lists each provider's quickest model first. Others serve whatever their users deploy.
-    quickest = {
-        name: f"{name}/{models[0]}" for name in providers if (models := load_catalogue()[name].models)
-    }
-    chosen = list(quickest.values())[:MAX_TARGETS]
+    targets = {name: f"{name}/{next(iter(catalogue[name].models), 'MODEL')}" for name in ready + others}
+    chosen = [targets[name] for name in ready if catalogue[name].models][:MAX_TARGETS]
+    spare = {name: target for name, target in targets.items() if target not in chosen}
     lines = [f"{json.dumps(target)}," for target in chosen]
     lines += [] if chosen else [f'"{LOCAL}",  # a small model on this machine, fetched when first asked for']
-    for name in providers:
-        if name not in quickest:
-            lines.append(f'# "{name}/MODEL",  # write the name of a model there')
-        elif quickest[name] not in chosen:
-            lines.append(f"# {json.dumps(quickest[name])},")
+    for name, target in spare.items():
+        hint = "" if catalogue[name].models else "  # write the name of a model there"
+        lines.append(f"# {json.dumps(target)},{hint}")
     text = _FILE.format(targets="".join(f"    {line}\n" for line in lines), ttft="800ms" if chosen else "2s")
     try:
         with config.open("w" if force else "x", encoding="utf-8") as file:
@@ -60,8 +62,15 @@ def init(*, config: Path = Path(DEFAULT_FILE), force: bool = False) -> None:
         raise UserError(f"{config} exists already; pass --force to replace it") from None
     except OSError as error:
         raise UserError(f"{config}: {error.strerror}") from error
-    found = (
-        f"Found {', '.join(providers)}." if providers else "Found no provider's key, such as OPENAI_API_KEY."
-    )
+    found = f"Found {', '.join(targets)}." if targets else "Found no provider's key, such as OPENAI_API_KEY."
     print(f"{found} Wrote {config}, whose route `chat` goes to {', '.join(chosen or [LOCAL])}.")
-    print("Next: `headstart doctor` checks it, and `headstart serve` runs it.")
+    if spare:
+        print(f"To use {' or '.join(spare)}, uncomment its line there.")
+    flag = "" if config == Path(DEFAULT_FILE) else f" --config {shlex.quote(str(config))}"
+    print(f"Next: `headstart doctor{flag}` checks it, and `headstart serve{flag}` runs it.")
+
+
+def _has_credentials(entry: CatalogueEntry) -> bool:
+    """Even if they switch nothing on, as a cloud's identity does not, nor a key that lacks its address."""
+    keys = (os.environ.get(name or "", "").strip() for name in (entry.key_env, entry.token_env))
+    return any(keys) or cloud_of(ProviderConfig(), entry, "", os.environ) is not None

@@ -3,6 +3,7 @@
 import io
 import keyword
 import logging
+import os
 import sys
 
 from cyclopts import App, Parameter
@@ -45,6 +46,14 @@ def main() -> None:
     if logging.lastResort:  # where a command's warnings go
         logging.lastResort.setFormatter(PlainFormatter())
     try:
-        application()()
+        try:
+            application()()
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:  # while a command's module was loading
+        sys.exit(130)
+    except BrokenPipeError:  # as with `| head`; Python would try to write the rest again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except (UserError, CallError) as error:
         sys.exit(without_controls(f"headstart: {error}"))

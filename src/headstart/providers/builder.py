@@ -40,7 +40,7 @@ class ProviderBuilder:
         address = address_of(name, kind, written, entry, self._environ)
         apis = (written.api,) if written.api else address.apis
         others = {*address.by_api, *(api for hosted in entry.hosted for api in hosted.apis)}
-        credentials = self._credentials(name, kind, written, entry, address, {apis[0], *others})
+        credentials, login = self._credentials(name, kind, written, entry, address, {apis[0], *others})
         former = (
             entry.former_base_url if address.base_url == entry.base_url and not written.base_url else None
         )
@@ -50,6 +50,7 @@ class ProviderBuilder:
             apis=apis,
             endpoint=Endpoint(address.base_url),
             credentials=credentials[apis[0]],
+            login=login,
             by_api={
                 api: (Endpoint(address.by_api.get(api, address.base_url)), credentials[api]) for api in others
             },
@@ -65,22 +66,27 @@ class ProviderBuilder:
         entry: CatalogueEntry,
         address: Address,
         apis: set[UpstreamApi],
-    ) -> dict[UpstreamApi, Credentials]:
+    ) -> tuple[dict[UpstreamApi, Credentials], str]:
+        """For each API, and where they come from."""
         environ, headers = self._environ, own_headers(name, written.headers, self._environ)
         # A vendor's key is not lent to another server of its kind. Bedrock's is the same in every region.
         usual = entry if kind == name or kind in BUILT_ADDRESSES else CatalogueEntry()
         wants_key = written.auth in (None, "key")
         key = read_key(name, written.api_key_env, usual.key_env, environ) if wants_key else None
         shared: Credentials | None = None
-        if not key and (token := read_key(name, None, usual.token_env, environ)):
-            shared = ApiKey(token)
-        elif not key and (cloud := cloud_of(written, entry, address.base_url, environ)):
+        login = f"providers.{name}.headers" if headers.headers else ""
+        if key:
+            login = f"the key in {written.api_key_env or usual.key_env}"
+        elif token := read_key(name, None, usual.token_env, environ):
+            shared, login = ApiKey(token), f"the token in {usual.token_env}"
+        elif cloud := cloud_of(written, entry, address.base_url, environ):
             region = aws_region(name, address.base_url, address.region, environ) if cloud == "aws" else ""
             shared, identity = self._identities.credentials(cloud, written.profile, address.base_url, region)
             self.identities_used.add(identity)
+            login = f"the {identity.cloud} credentials"
         return {
             api: with_headers(shared or ApiKey(key, _key_headers(kind, entry, api)), headers) for api in apis
-        }
+        }, login
 
 
 def _key_headers(kind: str, entry: CatalogueEntry, api: UpstreamApi) -> tuple[str, ...]:

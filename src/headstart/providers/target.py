@@ -41,6 +41,7 @@ class Provider(Struct, frozen=True, kw_only=True):
     apis: tuple[UpstreamApi, ...]  # those it speaks; a request in any other is translated to the first
     endpoint: Endpoint | None  # None for a local engine, whose address is known once it runs
     credentials: Credentials | None = None  # None for a local engine too
+    login: str = ""  # where they come from, as in "the key in OPENAI_API_KEY"; empty if it is sent none
     by_api: Mapping[UpstreamApi, tuple[Endpoint, Credentials]] = {}  # for the APIs that have their own
     former: Endpoint | None = None  # where older versions of the server listen
     region: str = ""

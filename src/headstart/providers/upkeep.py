@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from headstart.config.schema import Config
 from headstart.core.errors import CallError, UnknownModel
 from headstart.core.tasks import Tasks
-from headstart.providers.listing import read_listing
+from headstart.providers.listing import ListedModel, read_listing
 from headstart.providers.registry import Registry
 from headstart.providers.target import Target
 from headstart.providers.upstream import Upstream
@@ -62,13 +62,9 @@ class Upkeep:
         if not (own.kind and own.entry.listing) or time.monotonic() < self._list_at.get(provider.name, 0):
             return
         self._list_at[provider.name] = time.monotonic() + LIST_RETRY_SECONDS
-        api = provider.apis[0]
         try:
             async with asyncio.timeout(LIST_SECONDS):
-                upstream, headers = self._connect(target), apis.upstream(api).headers
-                response, _ = await upstream.send(api, own.entry.listing, headers, b"", method="GET")
-                with closing(response):
-                    listing = await asyncio.to_thread(read_listing, await response.read_all())
+                listing = await fetch_listing(self._connect(target), own.entry.listing)
         except (CallError, TimeoutError, ValueError, RecursionError) as error:
             why = error.for_log if isinstance(error, CallError) else repr(error)
             log.debug("%s did not list its models: %s", provider.name, why)
@@ -86,6 +82,14 @@ class Upkeep:
             if target.name not in self._warned and (notice := self._registry.retirement(target)):
                 self._warned.add(target.name)
                 log.warning("%s", notice)
+
+
+async def fetch_listing(upstream: Upstream, path: str) -> dict[str, ListedModel]:
+    """The provider's list of its models. Raises `ValueError` if the reply is not JSON."""
+    api = upstream.target.provider.apis[0]
+    response, _ = await upstream.send(api, path, apis.upstream(api).headers, b"", method="GET")
+    with closing(response):
+        return await asyncio.to_thread(read_listing, await response.read_all())
 
 
 def _models_named(config: Config) -> list[str]:
