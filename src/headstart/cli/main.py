@@ -49,7 +49,7 @@ def main() -> None:
         try:
             application()()
         finally:
-            sys.stdout.flush()
+            print(end="", flush=True)  # which, unlike `flush`, does without a standard output
     except KeyboardInterrupt:  # while a command's module was loading
         sys.exit(130)
     except BrokenPipeError:  # as with `| head`; Python would try to write the rest again at exit
