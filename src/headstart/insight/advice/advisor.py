@@ -30,6 +30,7 @@ from headstart.insight.advice.verdicts import budget_line, further_levers, price
 from headstart.insight.reports.breakdown import app_phases, breakdown_of
 from headstart.ledger.queries import History
 from headstart.pricing.prices import PriceBook
+from headstart.providers.catalogue import load_catalogue
 from headstart.providers.registry import Registry
 from headstart.providers.target import Target
 from headstart.render.units import duration
@@ -278,6 +279,8 @@ def _targets(names: Iterable[str], registry: Registry) -> dict[str, Target]:
 
 class _EveryVariable(dict[str, str]):
     def get(self, name: str, default: object = None) -> str:
+        if any(name == entry.base_url_env for entry in load_catalogue().values()):
+            return "http://unused.invalid"
         return "unused" if name else ""
 
 
