@@ -109,6 +109,23 @@ def test_a_price_follows_the_region_and_not_the_spelling(target, like, times):
     assert book.cost(target, usage) == pytest.approx(times * book.cost(like, usage))
 
 
+@pytest.mark.parametrize(
+    ("table", "environ"),
+    [
+        ("", {"GOOGLE_CLOUD_LOCATION": "us-east5"}),
+        ("", {"CLOUD_ML_REGION": "eu"}),
+        ('base_url = "http://127.0.0.1:1/v1/projects/p/locations/us-east5"', {}),
+    ],
+)
+def test_a_region_costs_more_wherever_it_is_named(table, environ):
+    target, usage = "vertex/claude-sonnet-5-5", Usage(input_tokens=1000, output_tokens=100)
+    regional = PriceBook(parse_config(f"[providers.vertex]\n{table}"), environ)
+    anywhere = PriceBook(parse_config(""), {})
+    for book in (regional, anywhere):
+        book.load([target])
+    assert regional.cost(target, usage) == pytest.approx(1.1 * anywhere.cost(target, usage))
+
+
 def test_one_module_imports_the_price_list():
     """It loads on threads, and two that enter the package by different modules can deadlock."""
     importing = re.compile(r"^\s*(from|import) genai_prices", re.MULTILINE)

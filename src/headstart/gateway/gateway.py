@@ -102,7 +102,7 @@ class Gateway:
         """Without a `worker` it only makes calls: it runs no schedules and sends no alerts."""
         async with AsyncExitStack() as exits:
             database = await exits.enter_async_context(Database(config))
-            ledger = Ledger(config, database, PriceBook(config))
+            ledger = Ledger(config, database, PriceBook(config, environ))
             exits.push_async_callback(ledger.close)
             keys = await exits.enter_async_context(Keyring.open(config.data_dir, database))
             shared = await exits.enter_async_context(

@@ -1,8 +1,9 @@
 """Works out what attempts and calls cost. An unknown price is None, never 0."""
 
 import asyncio
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from headstart.config.schema import Config
@@ -24,8 +25,8 @@ class _Price(NamedTuple):
 class PriceBook:
     """Each target's price: the user's own, or the one that its provider lists, or the published one."""
 
-    def __init__(self, config: Config) -> None:
-        self._config, self.facts = config, ModelFacts()
+    def __init__(self, config: Config, environ: Mapping[str, str] = os.environ) -> None:
+        self._config, self._environ, self.facts = config, environ, ModelFacts()
         # By target and tier: when the price holds, whether the price list was asked for it, and the price.
         self._known: dict[tuple[str, str | None], tuple[object, bool, _Price]] = {}
 
@@ -101,7 +102,7 @@ class PriceBook:
         if len(known) >= _MAX_TARGETS:
             known.clear()
         provider, _, model = target.partition("/")
-        price = self._look_up(lineage(self._config, provider, model), tier, when, load)
+        price = self._look_up(lineage(self._config, provider, model, self._environ), tier, when, load)
         known[target, tier] = (edition, final, price)
         return price
 

@@ -75,10 +75,10 @@ def aws_region_in(environ: Mapping[str, str]) -> str | None:
 def _vertex(
     name: str, url: str | None, written: ProviderConfig, entry: CatalogueEntry, environ: Mapping[str, str]
 ) -> Address:
-    if url and (complete := _VERTEX_PATH.search(url.rstrip("/"))):
-        return Address(url, written.region or complete[1], entry.apis)
-    location = written.region or environ.get("GOOGLE_CLOUD_LOCATION") or environ.get("CLOUD_ML_REGION")
-    location = _checked(name, "region", location or "global")
+    location = vertex_location(url, written.region, environ)
+    if url and _VERTEX_PATH.search(url.rstrip("/")):
+        return Address(url, location, entry.apis)
+    location = _checked(name, "region", location)
     project = written.project or _google_project(environ)
     if not project:
         raise UserError(f"providers.{name}.project: missing; write its id, or set GOOGLE_CLOUD_PROJECT")
@@ -90,6 +90,12 @@ def _vertex(
     version = "" if root.endswith(("/v1", "/v1beta1")) else "/v1"
     path = f"/projects/{_checked(name, 'project', project)}/locations/{location}"
     return Address(root + version + path, location, entry.apis)
+
+
+def vertex_location(url: str | None, written: str, environ: Mapping[str, str]) -> str:
+    if complete := _VERTEX_PATH.search((url or "").rstrip("/")):
+        return written or complete[1]
+    return written or environ.get("GOOGLE_CLOUD_LOCATION") or environ.get("CLOUD_ML_REGION") or "global"
 
 
 def _google_project(environ: Mapping[str, str]) -> str | None:

@@ -1,10 +1,13 @@
 """Finds what a target really is: a deployment's `base_model`, or the vendor's model behind a cloud's id."""
 
+import os
+from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from headstart.config.providers import ModelConfig, ProviderConfig
 from headstart.config.schema import Config
+from headstart.providers.addresses import vertex_location
 from headstart.providers.catalogue import BUILT_ADDRESSES, CatalogueEntry, load_catalogue
 
 _MAX_DEPTH = 4  # also ends a circle of base models
@@ -26,7 +29,9 @@ class Ancestor(NamedTuple):
         return None if self.written.base_model or not self.kind else self.entry.listed_as
 
 
-def lineage(config: Config, provider: str, model: str) -> list[Ancestor]:
+def lineage(
+    config: Config, provider: str, model: str, environ: Mapping[str, str] = os.environ
+) -> list[Ancestor]:
     """The target itself, and then each model that it is based on."""
     line: list[Ancestor] = []
     premium = 1.0
@@ -34,7 +39,11 @@ def lineage(config: Config, provider: str, model: str) -> list[Ancestor]:
         table = config.providers.get(provider) or ProviderConfig()
         kind, written = kind_of(provider, table), table.models.get(model) or ModelConfig()
         entry = entry_of(kind, table)
-        if not line and table.region not in (None, "", "global"):
+        if (
+            not line
+            and kind == "vertex"
+            and vertex_location(table.base_url, table.region, environ) != "global"
+        ):
             premium = entry.regional_price(model)
         line.append(Ancestor(provider, model, kind, entry, written, premium))
         if not (base := written.base_model or entry.base_of(model)):
