@@ -7,13 +7,11 @@ import re
 import socket
 import subprocess
 import sys
-import tomllib
 import urllib.request
 from pathlib import Path
 from random import Random
 
 import pytest
-import tomli_w
 
 from benchmarks.routing.world import Simulated, World, virtual
 from headstart.routing.stats.registry import StatsRegistry
@@ -37,13 +35,13 @@ def test_the_tutorial_ends_with_hedges_that_win(tmp_path):
     text = re.sub("|".join(ports), lambda found: str(ports[found[0]]), text)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     shell = {"shell": True, "cwd": tmp_path, "env": os.environ | {"PATH": path}}
-    config, said, log = {}, {}, tmp_path / "log"
+    said, log = {}, tmp_path / "log"
 
     with log.open("w") as errors, contextlib.ExitStack() as running:
         for language, block in re.findall(r"^```(sh|toml)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
             if language == "toml":
-                config |= tomllib.loads(block)
-                (tmp_path / "headstart.toml").write_text(tomli_w.dumps(config))
+                with (tmp_path / "headstart.toml").open("a") as file:
+                    file.write(block)
                 if accepts(ports["8787"]):  # a reader is slower than a reload
                     wait_until(lambda: "reloaded" in log.read_text())
                 continue
@@ -60,6 +58,7 @@ def test_the_tutorial_ends_with_hedges_that_win(tmp_path):
             calls = json.load(response)["calls"]  # newest first
 
     assert "500ms is missed by" in said["advise"] and "max_extra_cost" in said["advise"]
+    assert re.search(r"^chat +ttft_p95 .* MISSED\nfast +ttft_p95 ", said["report"], re.MULTILINE)
     assert sum(call["ttft_ms"] > 500 for call in calls[500:]) > 50
     # How many are still late depends on the machine's pauses, so the next test counts those.
     won = [
@@ -67,7 +66,7 @@ def test_the_tutorial_ends_with_hedges_that_win(tmp_path):
         for call in calls[:500]
         for each in call["attempts"]
     ]
-    assert sum(won) > 50  # about 110, where the first budget has about 6 rescues
+    assert sum(won) > 50  # about 100, where the first budget has about 6 rescues
 
 
 @virtual
