@@ -68,6 +68,11 @@ def test_background_calls_are_left_out(tmp_path, capsys):
     assert (printed["routes"][0]["calls"], printed["routes"][0]["status"]) == (5, "too_little_data")
 
 
+def test_a_mistyped_route_is_named_as_such(tmp_path, capsys):
+    advise(config=stored(tmp_path, app().toml(), []), route="ap")
+    assert "No route or recorded call is named 'ap'; did you mean 'app'?" in capsys.readouterr().out
+
+
 def test_a_batch_job_does_not_bury_the_clients_calls(tmp_path, capsys):
     scenario = app(model={"reply": 900})
     calls = recorded(scenario)

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from headstart.config.load import suggestion
 from headstart.config.providers import ModelConfig
 from headstart.config.route import Budget, Route
 from headstart.config.schema import Config
@@ -177,7 +178,9 @@ def make_advice(
         quotes = quote_budget(traffic, traffic.route.budget or Budget(), everywhere)
         result.quotes += [_worded(quote, traffic, []) for quote in quotes]
     result.advice = best_first(all_found)
-    if not names:
+    if not names and only and config.routes and only not in config.routes:
+        result.message = f"No route or recorded call is named {only!r}; {suggestion(only, config.routes)}"
+    elif not names:
         whose = "" if only is None else f" on route {only!r}"
         result.message = f"Too little data: no calls are recorded{whose}, and a route needs {MIN_CALLS}."
     elif not all_found:

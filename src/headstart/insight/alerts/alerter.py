@@ -103,7 +103,7 @@ def _find_changes(config: Config, now: float, connection: "Connection") -> list[
     budgets = {name: route.budget for name, route in config.routes.items() if route.budget}
     firing = alerts.firing(connection)
     changes = [
-        msgspec.structs.replace(alert, time=now, firing=False, text="is no longer in the budget")
+        msgspec.structs.replace(alert, time=now, firing=False, text="was removed from the configuration")
         for alert in firing
         if getattr(budgets.get(alert.route), alert.objective, None) is None
     ]
