@@ -6,7 +6,10 @@ import json
 import aiohttp
 import pytest
 
+from headstart.server.app import listening
+from headstart.server.process.sockets import bind
 from tests.support.gateway import ask
+from tests.support.waiting import eventually
 
 BODY = json.dumps(ask("sim/m")).encode()
 HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n" % len(BODY)
@@ -42,6 +45,25 @@ async def test_a_body_that_is_still_arriving_is_answered_and_no_call_follows_it(
     writer.close()
     assert answer.startswith(b"http/1.1 200") and b"connection: close" in answer
     assert len(provider.received) == 1
+
+
+async def test_a_proxys_open_connection_gets_one_last_call_and_is_told_so(gateway, simulated):
+    gw = await gateway('[server]\ndrain = "10m"\n' + (await simulated()).toml("sim"))
+    [listener] = bind("127.0.0.1", 0)
+    serving = listening(gw.core, listener, linger=60)
+    await serving.__aenter__()
+    connections = [await asyncio.open_connection(*listener.getsockname()) for _ in range(2)]
+    stopping = asyncio.create_task(serving.__aexit__(None, None, None))
+    await eventually(lambda: listener.fileno() < 0)
+    await asyncio.sleep(0.1)  # over a look for idle connections
+
+    asked = {HEAD + b"\r\n" + BODY: b"200", b"GET /ready HTTP/1.1\r\nhost: localhost\r\n\r\n": b"503"}
+    for (reader, writer), (request, status) in zip(connections, asked.items(), strict=True):
+        writer.write(request)
+        answer = (await reader.read()).lower()
+        writer.close()
+        assert answer.startswith(b"http/1.1 " + status) and b"connection: close" in answer
+    await stopping
 
 
 async def test_a_connection_that_is_being_opened_is_not_cut_midway(gateway, monkeypatch):

@@ -9,7 +9,7 @@ async def statuses(gw):
     return health.status, ready.status, (await gw.chat(ask("sim/m"))).status
 
 
-async def test_calls_wait_for_the_first_reading_of_the_keys(gateway, simulated, postgres_server):
+async def test_calls_wait_for_the_first_reading_of_the_keys(gateway, simulated, postgres_server, caplog):
     provider = (await simulated()).toml("sim")
     alone = await gateway(provider)  # it leaves a copy of no keys, which says nothing of PostgreSQL's
     assert await statuses(alone) == (200, 200, 200)
@@ -22,6 +22,7 @@ async def test_calls_wait_for_the_first_reading_of_the_keys(gateway, simulated, 
     postgres_server.start()
     await eventually(lambda: gw.core.keys.known)
     assert await statuses(gw) == (200, 200, 200)
+    assert caplog.text.count("so calls are served") == 1
     await gw.stop()
 
     postgres_server.stop()

@@ -38,6 +38,7 @@ class Keyring:
         # An empty copy opens the gateway to all, so it counts only for the database that it came from.
         self._receipt = data_dir / f"keys-read-{digest_of(database.url or '')[:16]}"
         self.known = not database.url  # false while there may be keys that this machine has never read
+        self._awaited = False  # the log has said that calls wait for the keys
         self._by_name: dict[str, Key] = {}
         self._by_digest: dict[str, Key] = {}
         self._copied: list[Key] | None = None
@@ -55,6 +56,7 @@ class Keyring:
         if database.url or (database.exists() and keyring._copied is None):
             await keyring.refresh()
         if not keyring.known:
+            keyring._awaited = True
             log.warning("every call gets a 503 until the database answers, since the keys are in it")
         tasks.every(REFRESH_SECONDS, keyring._refresh_if_stale)
         try:
@@ -138,7 +140,9 @@ class Keyring:
         self._charge = msgspec.structs.replace(charge, dollars={})
         self._index(keys)
         if keys != self._copied or not self.known:
-            self._copied, self.known = keys, True
+            if self._awaited:
+                log.warning("the database has answered, so calls are served")
+            self._copied, self.known, self._awaited = keys, True, False
             await asyncio.to_thread(self._write_copy, keys)
 
     def _index(self, keys: list[Key]) -> None:

@@ -51,7 +51,7 @@ def create_app(gateway: Gateway, in_flight: InFlight, on_loopback: bool) -> web.
 
 
 @asynccontextmanager
-async def listening(gateway: Gateway, listener: socket) -> AsyncIterator[None]:
+async def listening(gateway: Gateway, listener: socket, linger: float = 0.0) -> AsyncIterator[None]:
     """Serve on a bound socket. Leaving stops accepting, and lets the calls in flight finish."""
     capacity = Capacity.of_this_process(gateway.config.server.max_calls)
     in_flight = InFlight(capacity.calls, gateway.shedder)
@@ -75,7 +75,7 @@ async def listening(gateway: Gateway, listener: socket) -> AsyncIterator[None]:
         ):
             yield
         # Not as a shutdown hook: by then aiohttp discards the rest of a body that is still arriving.
-        await in_flight.drain(runner.server, gateway.config.server.drain)
+        await in_flight.drain(runner.server, gateway.config.server.drain, linger)
     finally:
         await runner.cleanup()
 

@@ -58,6 +58,7 @@ class Acceptor:
 
     async def __aexit__(self, *_: object) -> None:
         """Refuse new connections. Those that are open stay so."""
+        self._accept()  # closing would reset those that the kernel has already taken
         if self._retry:
             self._retry.cancel()
         self._loop.remove_reader(self._listener)

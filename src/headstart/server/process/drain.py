@@ -20,6 +20,7 @@ from headstart.wire.response.errors import error_body
 ServerHandler: TypeAlias = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 DRAIN_POLL_SECONDS = 0.05
+LINGER_SECONDS = 0.5  # for which a worker that is stopping leaves an idle connection open
 
 _FIRST_BYTES = 1024
 _STOPPING = "the gateway is stopping"
@@ -35,6 +36,7 @@ class InFlight:
         self.served: dict[web.RequestHandler, float] = {}  # when each connection's last request ended
         self.crowded = False  # connections are waiting for a place, so none is kept alive
         self.draining = False
+        self._last_calls_until = 0.0  # while draining, a request that comes before then is still served
         self.cut_short: Unavailable | None = None  # once set, the cause of every cancellation
 
     def shedding_before(self, app: ServerHandler) -> ServerHandler:
@@ -59,7 +61,7 @@ class InFlight:
         return handle
 
     async def serve(self, handler: Handler, request: web.Request, limit: int) -> web.StreamResponse:
-        if self.draining:
+        if self.draining and (time.monotonic() >= self._last_calls_until or request.path == "/ready"):
             raise Unavailable(_STOPPING)
         load, is_call = self._load, request.method == "POST"
         if is_call and load.calls >= limit:
@@ -88,12 +90,17 @@ class InFlight:
         behind = self._load.calls >= self._load.limit or self._load.catching_up
         return behind and request.method == "POST" and is_client_path(request.path)
 
-    async def drain(self, server: web.Server, seconds: float) -> None:
-        """Refuse new requests, give running ones `seconds` to finish, and then end them with an error."""
-        self.draining = True
+    async def drain(self, server: web.Server, seconds: float, linger: float) -> None:
+        """Give running requests `seconds` to finish, and then end them with an error.
+
+        A proxy does not resend a POST that met a closing connection. So in the first half of the time, a
+        connection may `linger` for one more request, whose reply tells the proxy that it is the last.
+        """
+        self.draining, began = True, time.monotonic()
+        self._last_calls_until = began + seconds / 2 if linger else 0.0
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._close_idle(server):  # noqa: ASYNC110 (an event would cost every call)
+                while self._close_idle(server, began, linger):  # noqa: ASYNC110 (an event would cost every call)
                     await asyncio.sleep(DRAIN_POLL_SECONDS)
         self.cut_short = Unavailable(_STOPPING)
         for task in filter(None, self._requests):
@@ -111,9 +118,11 @@ class InFlight:
             if client not in in_use and not (client.transport and client.transport.get_write_buffer_size())
         ]
 
-    def _close_idle(self, server: web.Server) -> bool:
+    def _close_idle(self, server: web.Server, began: float, linger: float) -> bool:
         """Close idle connections, so that clients go elsewhere. True if any is still in use."""
-        idle = self.idle(server)
+        idle, now = self.idle(server), time.monotonic()
+        if now < self._last_calls_until:
+            idle = [client for client in idle if now >= max(self.served.get(client, 0.0), began) + linger]
         for client in idle:
             client.force_close()
         return bool(self._requests) or len(idle) < len(server.connections)

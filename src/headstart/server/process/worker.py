@@ -20,6 +20,7 @@ from headstart.gateway import Gateway, WorkerId
 from headstart.server.app import listening
 from headstart.server.logs import configure_logging
 from headstart.server.process import collector
+from headstart.server.process.drain import LINGER_SECONDS
 from headstart.server.process.sockets import allow_many_sockets
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ async def run_worker(loaded: Loaded, listener: socket, worker_id: WorkerId, on_r
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a gateway to reload
-    async with serving(loaded, listener, worker_id, configure_logging) as (gateway, reloader):
+    async with serving(loaded, listener, worker_id, configure_logging, LINGER_SECONDS) as (gateway, reloader):
         loop.add_signal_handler(signal.SIGHUP, lambda: gateway.tasks.spawn(reloader.reload()))
         gc.freeze()  # what is loaded stays, so collections need not walk it
         gc.set_threshold(20_000)  # calls free what they make, so looking every 700 objects finds nothing
@@ -66,7 +67,11 @@ async def run_worker(loaded: Loaded, listener: socket, worker_id: WorkerId, on_r
 
 @asynccontextmanager
 async def serving(
-    loaded: Loaded, listener: socket, worker_id: WorkerId, on_reload: OnReload = lambda _: None
+    loaded: Loaded,
+    listener: socket,
+    worker_id: WorkerId,
+    on_reload: OnReload = lambda _: None,
+    linger: float = 0.0,
 ) -> AsyncIterator[tuple[Gateway, "Reloader"]]:
     """A gateway that answers on `listener` and follows its file. It changes nothing else in the process."""
     async with Gateway.open(loaded.config, worker=worker_id) as gateway:
@@ -79,7 +84,7 @@ async def serving(
         reloader = Reloader(gateway, loaded, on_reload)
         await reloader.if_changed()  # it may have, long since, if this worker replaces another
         gateway.tasks.every(WATCH_SECONDS, reloader.if_changed)
-        async with listening(gateway, listener):
+        async with listening(gateway, listener, linger):
             yield gateway, reloader
 
 
