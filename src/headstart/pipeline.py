@@ -86,10 +86,14 @@ def run_call(
     return shared.recorder(partial(shared.stored_responses, handler), request)
 
 
+def direct_route(target: str) -> Route:
+    """The route of a `provider/model` call."""
+    return Route(targets=(target,), pick="in-order", prefix_cache=False)
+
+
 def build_direct(target: str, shared: BuildContext) -> Handler:
-    """The route of a `provider/model` call. Clients may name any number of these, so it keeps no state."""
-    route = Route(targets=(target,), pick="in-order", prefix_cache=False)
-    return build_route(target, route, shared, LeverState())
+    """Clients may name any number of these, so it keeps no state."""
+    return build_route(target, direct_route(target), shared, LeverState())
 
 
 def build_route(name: str, route: Route, shared: BuildContext, state: LeverState) -> Handler:

@@ -191,8 +191,6 @@ class ProviderBatch:
         try:
             request = request_for(gateway, job, line)
             call_id = request.call.record.id
-            if line.endpoint == EMBEDDINGS:
-                request.call.record.api, request.call.embeds = "embeddings", True
             result = await perform(gateway, line, request, recorded)
         except CallError as error:
             result = refused(line, call_id, error)

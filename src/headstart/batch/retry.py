@@ -1,7 +1,6 @@
 """Sends a job's lines as background calls, at the concurrency that the provider allows, with retries."""
 
 import asyncio
-from functools import partial
 
 from headstart.batch.model import EMBEDDINGS, ENDPOINTS, Job, JobLine, LineResult, answered, refused, unsent
 from headstart.core.errors import CallError, OverKeyLimit, Refused
@@ -9,7 +8,6 @@ from headstart.core.handler import Handler, read_to_end
 from headstart.core.request import Request
 from headstart.core.types import Clock
 from headstart.gateway import Gateway
-from headstart.gateway.embeddings import embed
 from headstart.wire.response.stream import unary_answer
 
 FIRST_WINDOW = 4
@@ -73,8 +71,7 @@ async def call_line(
         try:
             request = request_for(gateway, job, line)
             call_id = request.call.record.id
-            handler: Handler = partial(embed, gateway) if line.endpoint == EMBEDDINGS else gateway.dispatcher
-            result = await perform(gateway, line, request, handler)
+            result = await perform(gateway, line, request, gateway.dispatcher)
         except CallError as error:
             pause = FIRST_PAUSE_SECONDS * 2**failures if error.retry_after is None else error.retry_after
             if _busy(error) and gateway.clock() - concurrency.passed_at < MAX_REFUSED_SECONDS:
@@ -89,8 +86,9 @@ async def call_line(
 
 
 def request_for(gateway: Gateway, job: Job, line: JobLine) -> Request:
+    api, embeds = ENDPOINTS[line.endpoint], line.endpoint == EMBEDDINGS
     request = gateway.dispatcher.request(
-        ENDPOINTS[line.endpoint], line.body, purpose="batch", caller=job.owner, headers=job.labels
+        api, line.body, purpose="batch", caller=job.owner, headers=job.labels, embeds=embeds
     )
     request.call.large = line.large
     return request

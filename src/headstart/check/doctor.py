@@ -29,7 +29,6 @@ from headstart.core.events import Usage
 from headstart.core.handler import collect
 from headstart.core.tasks import Tasks
 from headstart.gateway import Gateway, WorkerId
-from headstart.gateway.embeddings import embed
 from headstart.pricing.prices import PriceBook
 from headstart.providers.auth.choose import Identities
 from headstart.providers.builder import ProviderBuilder
@@ -279,10 +278,13 @@ class _Targets:
         try:
             if not target.provider.endpoint:
                 await gateway.engines.endpoint(target.model)  # its start is no part of its TTFT
-            body = {"model": f"doctor:{target.name}", **({"input": "OK"} if _embeds(target) else _QUESTION)}
-            request = gateway.dispatcher.request("chat", body, purpose="doctor", background=False)
+            embeds = _embeds(target)
+            body = {"model": f"doctor:{target.name}", **({"input": "OK"} if embeds else _QUESTION)}
+            request = gateway.dispatcher.request(
+                "chat", body, purpose="doctor", background=False, embeds=embeds
+            )
             request.call.deadline = request.call.arrived + self._timeout
-            await collect(partial(embed, gateway) if _embeds(target) else gateway.dispatcher, request)
+            await collect(gateway.dispatcher, request)
         except (CallError, UserError) as error:
             said = self._too_late if isinstance(error, TimedOut) else symptom(error)
             return Checkup(target.name, "call", "fault", said, remedy(target.provider, error))

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from random import Random
 
-from headstart.access.limits import WorstCaseFanout
 from headstart.config.values import Duration
 from headstart.core.errors import BadRequest, CallError, UnknownModel
 from headstart.core.handler import Answer, Handler
@@ -45,12 +44,14 @@ class Dispatcher:
         fresh: bool = False,
         measured: bool = False,
         arrived: float | None = None,
+        embeds: bool = False,
     ) -> Request:
-        now, stream, route = time.time(), bool(body.get("stream")), self.routes.name_for(body["model"])
+        now, route = time.time(), self.routes.name_for(body["model"])
+        stream = bool(body.get("stream")) and not embeds
         record = CallRecord(
             id=self._new_id(now),
             time=now,
-            api=api,
+            api="embeddings" if embeds else api,
             route=route,
             stream=stream,
             caller=caller,
@@ -66,6 +67,7 @@ class Dispatcher:
             route, direct, caller, background, internal, nested, fresh, measured, record.session, *limits
         )
         call = Call(record, self._clock, self._clock() if arrived is None else arrived, options)
+        call.embeds = embeds
         return Request(api, body, call, headers or {}, stream)
 
     def refused(
@@ -84,16 +86,15 @@ class Dispatcher:
         return f"{int(now * 1000):012x}{self._random.getrandbits(64):016x}"  # in order: inserts stay cheap
 
     def __call__(self, request: Request) -> AbstractAsyncContextManager[Answer]:
-        return self.through(self.routes.handler(request.call.options.route), request)
+        call, routes = request.call, self.routes
+        return self.through(routes.embed if call.embeds else routes.handler(call.options.route), request)
 
-    def through(
-        self, handler: Handler, request: Request, reach: WorstCaseFanout | None = None
-    ) -> AbstractAsyncContextManager[Answer]:
+    def through(self, handler: Handler, request: Request) -> AbstractAsyncContextManager[Answer]:
         """Run any handler under the caller's limits, and record the call."""
         if request.call.options.background and self._shedder and self._shedder.refuses_background:
             raise self._shedder.refusal(background=True)
         routes, name = self.routes, request.call.options.route
-        return run_call(handler, request, lambda: reach or routes.reach(name), routes.shared)
+        return run_call(handler, request, lambda: routes.reach(name), routes.shared)
 
 
 BUDGET_HEADER = "x-headstart-budget"

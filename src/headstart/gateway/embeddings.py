@@ -1,25 +1,36 @@
-"""Embeddings as a handler, so that they are limited and recorded like any other call."""
+"""Embeddings go through the router too, so they share its failover, retries, quotas and rescues."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from functools import partial
 
 import msgspec
 
-from headstart.access.limits import WorstCaseFanout
+from headstart.config.route import Route
 from headstart.core.errors import BrokenAnswer, CallError, Unsupported
 from headstart.core.events import Frames, Usage
-from headstart.core.handler import Answer, only
+from headstart.core.handler import Answer, AttemptHandler, layer, only
 from headstart.core.record import AttemptRecord
 from headstart.core.request import Request
 from headstart.core.services import Embedder
+from headstart.core.state import LeverState
 from headstart.core.types import JsonObject
-from headstart.gateway.gateway import Gateway
 from headstart.gateway.local_embeddings import embed_locally
+from headstart.pipeline import BuildContext
+from headstart.prompt.tokens import Estimate
 from headstart.providers.catalogue import load_catalogue
 from headstart.providers.outgoing import encode_for
+from headstart.providers.target import Target
 from headstart.providers.upstream import Upstream
-from headstart.routing.eligibility import unbarred
+from headstart.routing.admission import ConcurrencyLimit
+from headstart.routing.backend import Backend
+from headstart.routing.balance.conversations import model_of
+from headstart.routing.quota import QuotaLimit
+from headstart.routing.router import Router
+from headstart.routing.stats.registry import StatsRegistry
+from headstart.routing.sticky import StickyRouting
 from headstart.wire.documents import count
 
 
@@ -30,68 +41,63 @@ class _Reply(msgspec.Struct):
     usage: JsonObject | None = None
 
 
-def embed(gateway: Gateway, request: Request) -> AbstractAsyncContextManager[Answer]:
-    record = request.call.record
-    record.api, record.stream, request.call.embeds = "embeddings", False, True
-    upstreams = gateway.upstreams(request.call.options.route)
-    reach = WorstCaseFanout([upstream.target for upstream in upstreams], attempts=1)
-    return gateway.dispatcher.through(partial(_embed, upstreams, gateway.services.embedder), request, reach)
+class EmbeddingRoute:
+    """A route as it serves embeddings: only the hosts of one model, and no lever that needs a prompt."""
+
+    def __init__(self, route: Route, shared: BuildContext, state: LeverState) -> None:
+        targets = [shared.target(name) for name in route.targets + route.fallbacks]
+        kept = _interchangeable(targets)
+        reason = f"it does not give the embeddings of {model_of(kept[0])}"
+        self._passed_over = {target.name: reason for target in targets if target not in kept}
+        # Asking a chat model for embeddings must not take it out of service for chat.
+        stats, spares = shared.stats.apart("embeddings"), targets[len(route.targets) :]
+        backends = [Backend(target, _handler(target, stats, shared), target in spares) for target in kept]
+        services = replace(shared.services, state=state)
+        self._router = Router(route, backends, StickyRouting(shared.pins), stats, services)
+
+    def __call__(self, request: Request) -> AbstractAsyncContextManager[Answer]:
+        request.call.record.passed_over |= self._passed_over
+        return self._router(request)
 
 
-@asynccontextmanager
-async def _embed(
-    upstreams: Sequence[Upstream], embedder: Embedder, request: Request
-) -> AsyncIterator[Answer]:
-    able = _interchangeable(upstreams, request)
-    allowed = unbarred(request.call, [upstream.target for upstream in able])
-    *others, last = [upstream for upstream in able if upstream.target in allowed]
-    for upstream in others:
-        try:
-            batch = await _attempt(upstream, embedder, request)
-            break
-        except CallError as error:
-            if not error.retryable:
-                raise
-    else:
-        batch = await _attempt(last, embedder, request)
-    yield only(batch)
-
-
-def _interchangeable(upstreams: Sequence[Upstream], request: Request) -> list[Upstream]:
-    """Two models' vectors cannot be compared, so a route fails over only to other hosts of one model."""
-    able = [
-        upstream
-        for upstream in upstreams
-        if not upstream.target.provider.endpoint or load_catalogue()[upstream.target.provider.kind].embeddings
-    ]
+def _interchangeable(targets: Sequence[Target]) -> list[Target]:
+    """Two models' vectors cannot be compared, so a route uses only the hosts of its first."""
+    able = [t for t in targets if not t.provider.endpoint or load_catalogue()[t.provider.kind].embeddings]
     if not able:
-        names = ", ".join(upstream.target.name for upstream in upstreams)
+        names = ", ".join(target.name for target in targets)
         raise Unsupported(f'{names} has no embeddings: name an embedding model, or "local"')
-    model = able[0].target.model.rpartition("/")[2]
-    kept = [upstream for upstream in able if upstream.target.model.rpartition("/")[2] == model]
-    reason = f"it does not give the embeddings of {model}"
-    request.call.record.passed_over |= {other.target.name: reason for other in upstreams if other not in kept}
-    return kept
+    return [target for target in able if model_of(target) == model_of(able[0])]
 
 
-async def _attempt(upstream: Upstream, embedder: Embedder, request: Request) -> Frames:
-    call, target = request.call, upstream.target
-    attempt = target.attempt("fallback" if call.record.attempts else "primary", call.elapsed_ms())
-    call.record.attempts.append(attempt)
+def _handler(target: Target, stats: StatsRegistry, shared: BuildContext) -> AttemptHandler:
+    upstream = Upstream(target, shared.transport, shared.locate)
+    handler: AttemptHandler = partial(_attempt, upstream, shared.services.embedder)
+    if target.settings.max_concurrency and target.provider.endpoint:  # a local engine's slots are for chat
+        handler = ConcurrencyLimit(handler, shared.limiter(target))
+    return QuotaLimit(handler, target, stats.of(target.name).quota)
+
+
+@layer
+async def _attempt(
+    upstream: Upstream, embedder: Embedder, request: Request, attempt: AttemptRecord
+) -> AsyncIterator[Answer]:
     try:
-        if target.provider.endpoint:
+        if upstream.target.provider.endpoint:
             batch = await _relayed(upstream, request, attempt)
         else:
             batch = await embed_locally(embedder, request, attempt)
     except CallError as error:
         attempt.fail(error)
         raise
+    except asyncio.CancelledError:  # the provider may bill it all the same
+        attempt.usage, attempt.estimated = Usage(input_tokens=Estimate(request).likely), True
+        raise
     finally:
-        attempt.duration_ms = call.elapsed_ms() - attempt.started_ms
+        attempt.duration_ms = request.call.elapsed_ms() - attempt.started_ms
     attempt.outcome, attempt.status = "ok", 200
     attempt.first_token_ms = attempt.first_visible_ms = attempt.duration_ms
     batch.token = batch.visible = True
-    return batch
+    yield only(batch)
 
 
 async def _relayed(upstream: Upstream, request: Request, attempt: AttemptRecord) -> Frames:

@@ -3,14 +3,17 @@
 import functools
 import operator
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
 from fnmatch import fnmatchcase
 
 from headstart.access.limits import WorstCaseFanout
 from headstart.config.route import Route
 from headstart.core.errors import UnknownModel, UserError
-from headstart.core.handler import Handler
-from headstart.pipeline import BuildContext, build_direct, build_route
+from headstart.core.handler import Answer, Handler
+from headstart.core.request import Request
+from headstart.core.state import LeverState
+from headstart.gateway.embeddings import EmbeddingRoute
+from headstart.pipeline import BuildContext, build_direct, build_route, direct_route
 from headstart.providers.registry import Registry, check_name
 from headstart.providers.target import Target
 
@@ -32,6 +35,7 @@ class Routes:
         self._used: set[str] = set()
         self.name_for = functools.lru_cache(MAX_REMEMBERED)(self._name_for)
         self._direct = functools.lru_cache(MAX_REMEMBERED)(lambda target: build_direct(target, shared))
+        self._embedding = functools.lru_cache(MAX_REMEMBERED)(self._embedding_route)
         shared.services.tasks.every(WARM_EVERY_SECONDS, self._keep_connections_warm)
 
     def handler(self, name: str) -> Handler:
@@ -39,6 +43,9 @@ class Routes:
             self._used.add(name)
             return self._handlers[name]
         return self._direct(name)
+
+    def embed(self, request: Request) -> AbstractAsyncContextManager[Answer]:
+        return self._embedding(request.call.options.route)(request)
 
     def reach(self, name: str) -> WorstCaseFanout:
         """Where a call may go, and how many attempts it may pay for."""
@@ -53,6 +60,12 @@ class Routes:
     def models(self) -> list[str]:
         aliases = [alias for route in self.named.values() for alias in route.aliases if "*" not in alias]
         return list(dict.fromkeys([*self.named, *aliases, *self._registry.names()]))
+
+    def _embedding_route(self, name: str) -> EmbeddingRoute:
+        if name not in self.named:
+            return EmbeddingRoute(direct_route(name), self.shared, LeverState())
+        state = self.shared.services.state.of(f"{name} (embeddings)")
+        return EmbeddingRoute(self.named[name], self.shared, state)
 
     def _name_for(self, model: str) -> str:
         """The route that a model's name stands for: a named one, or else the one target."""

@@ -52,7 +52,7 @@ class Recorder:
         record.request_hash, record.prompt_hash = hashes.request_hash, hashes.prompt_hash
         record.prefix_hashes, record.sizes = hashes.prefix_hashes, prompt.sizes
         note_labels(request)
-        if record.transcript:
+        if record.transcript and not request.call.embeds:
             record.transcript.prompt = prompt_parts(prompt)
 
 

@@ -82,6 +82,8 @@ def messages_key(api: Api) -> str:
 def outline(request: Request) -> Outline:
     body, layout = request.body, apis.client(request.api).prompt
     key, system_key = layout.messages, layout.system or ""
+    if request.call.embeds:
+        return _texts_to_embed(body.get("input"))
     encode = slices.text_writer(request)
     tools = [_json(encode, body["tools"])] if body.get("tools") else []
     turns = [_turn(encode, "system", None, body[system_key], (system_key,))] if body.get(system_key) else []
@@ -99,6 +101,13 @@ def outline(request: Request) -> Outline:
         else:
             turns.append(_message_turn(encode, message, key, index))
     return Outline(long_text.join(tools) if tools else "", turns)
+
+
+def _texts_to_embed(given: object) -> Outline:
+    """As one turn, to measure them by. No lever edits them."""
+    texts = [text for text in (given if isinstance(given, list) else [given]) if isinstance(text, str)]
+    text = long_text.join(texts, "\n")
+    return Outline("", [Turn("user", None, [], text, len(text))])
 
 
 def _message_turn(encode: AsText, message: JsonObject, key: str, index: int) -> Turn:

@@ -38,6 +38,8 @@ async def eligible_targets(
     request: Request, targets: Sequence[Target], fallbacks: Collection[str] = ()
 ) -> Eligible:
     targets = unbarred(request.call, targets)
+    if request.call.embeds:
+        return Eligible(targets)
     if is_relayed(request, targets[0]):
         if targets[0].quirks.lenient:
             await off_loop(request, _check_known_limits, request, targets[0])

@@ -10,7 +10,6 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from headstart.testing import Fault
 from tests.wire.request.sending import TOOL, user
 
 KEY = "sk-the-providers-own-key"
@@ -97,16 +96,6 @@ async def test_a_reply_without_embeddings_is_a_failure(canned):
     gw, reply = canned
     reply.update(status=200, body='{"error": {"message": "busy"}}')
     assert (await gw.chat({"model": "box/m", "input": "Hi"}, path="/v1/embeddings")).status == 502
-
-
-async def test_embeddings_fail_over_only_to_the_same_model(sdks, gateway, simulated):
-    down, up = await simulated(faults=[Fault(status=503)]), await simulated()
-    gw = await gateway(
-        down.toml("down") + up.toml("up") + '[routes.r]\ntargets = ["down/e", "up/other", "up/e"]'
-    )
-    assert (await sdks(gw).openai.embeddings.create(model="r", input=["Hi"])).data
-    [call] = await gw.calls()
-    assert [attempt["target"] for attempt in call["attempts"]] == ["down/e", "up/e"]
 
 
 async def test_a_provider_without_embeddings_is_named(sdks, gateway, simulated):

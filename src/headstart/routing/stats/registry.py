@@ -1,8 +1,10 @@
 """The statistics of every target. They are shared with other workers and later runs through the store."""
 
 import asyncio
+import copy
 import logging
 import uuid
+from typing import Self
 
 import msgspec
 from msgspec import Struct
@@ -41,6 +43,7 @@ class StatsRegistry:
         self._services, self._workers = services, workers
         self.health, self.lessons = HealthBoard(services), LessonBook(services.store)
         self.routed = False  # whether any route acts on them
+        self._use: str | None = None
         self._worker = uuid.uuid4().hex
         self._stats: dict[str, TargetStats] = {}
         self._counts: dict[str, int] = {}  # a report's key -> its count when last read or written
@@ -48,13 +51,20 @@ class StatsRegistry:
 
     def of(self, target: str, tier: str | None = None) -> TargetStats:
         """Each service tier is forecast apart."""
-        target = f"{target} ({tier})" if tier else target
+        if label := self._use or tier:
+            target = f"{target} ({label})"
         stats = self._stats.get(target) or TargetStats(
             self._services.clock(), self.health.breaker(target), Quota(self._workers)
         )
         if len(self._stats) < _MAX_TARGETS:
             self._stats[target] = stats
         return stats
+
+    def apart(self, use: str) -> Self:
+        """A view for another use of the targets, whose speed and failures say nothing about chat."""
+        view = copy.copy(self)
+        view._use = use
+        return view
 
     async def restore(self) -> None:
         """Take up what earlier runs and other workers have learned, and keep in step from here on."""

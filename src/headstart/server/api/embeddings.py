@@ -7,9 +7,8 @@ from aiohttp import web
 from headstart.core.errors import CallError
 from headstart.core.handler import collect
 from headstart.gateway import Gateway
-from headstart.gateway.embeddings import embed
 from headstart.server.api.paths import add_api_route
-from headstart.server.api.requests import read_request, with_deadline
+from headstart.server.api.requests import read_request
 from headstart.server.http import call_headers, error_response
 
 
@@ -18,9 +17,9 @@ def add_embeddings_route(app: web.Application, gateway: Gateway) -> None:
 
 
 async def _serve(gateway: Gateway, http: web.Request) -> web.Response:
-    request = with_deadline(gateway, await read_request(gateway, http, "chat", embeds=True))
+    request = await read_request(gateway, http, "chat", embeds=True)
     try:
-        [answer] = await collect(functools.partial(embed, gateway), request)
+        [answer] = await collect(gateway.dispatcher, request)
     except CallError as error:
         return error_response("chat", error, request.call)
     headers = call_headers(request.call, answer.headers)

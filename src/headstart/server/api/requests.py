@@ -61,7 +61,14 @@ def begin_call(
             _check_chat(api, body)
             check_counts(api, body, gateway.config.server)
         return gateway.dispatcher.request(
-            api, body, purpose="", caller=http[CALLER], headers=headers, background=False, arrived=arrived
+            api,
+            body,
+            purpose="",
+            caller=http[CALLER],
+            headers=headers,
+            background=False,
+            arrived=arrived,
+            embeds=embeds,
         )
     except CallError as error:
         call = gateway.dispatcher.refused(
@@ -74,7 +81,7 @@ def begin_call(
 
 
 def with_deadline(gateway: Gateway, request: Request) -> Request:
-    """Set the route's total timeout on a request that skips the router, which does so for chat calls."""
+    """Set the route's total timeout on a request that skips the router, which does so for others."""
     route = gateway.config.routes.get(request.call.options.route)
     request.call.deadline = request.call.arrived + (route.timeouts if route else Timeouts()).total
     return request
