@@ -235,7 +235,7 @@ def test_doctor_blames_only_what_is_at_fault(examined, monkeypatch):
     )
     assert [subject for (subject, _), each in checks.items() if each["status"] == "fault"] == ["box"]
     monkeypatch.setenv("OLLAMA_BASE_URL", "localhost:11434")
-    _, checks = examined(box, no_calls=True)
+    _, checks = examined(box + '[routes.r]\ntargets = ["ollama/m"]', no_calls=True)
     assert [subject for (subject, _), each in checks.items() if each["status"] == "fault"] == ["providers"]
 
 

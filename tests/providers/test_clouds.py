@@ -119,9 +119,11 @@ def test_what_is_missing_or_wrong_is_named(toml, error):
         ("/v1", "write a whole URL"),
     ],
 )
-def test_a_bad_address_in_the_environment_is_named(url, cause):
+def test_a_bad_address_in_the_environment_is_named_and_stops_only_a_file_that_uses_it(url, cause, caplog):
     with pytest.raises(UserError, match=f"VLLM_BASE_URL: {cause}"):
-        Registry(parse_config(""), {"VLLM_BASE_URL": url})
+        Registry(parse_config('[routes.r]\ntargets = ["vllm/m"]'), {"VLLM_BASE_URL": url})
+    assert "vllm" not in Registry(parse_config(""), {"VLLM_BASE_URL": url}).providers
+    assert f"vllm is left off, because of VLLM_BASE_URL: {cause}" in caplog.text
 
 
 def test_a_machines_cloud_credentials_switch_no_provider_on():

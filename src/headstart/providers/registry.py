@@ -1,6 +1,7 @@
 """The providers that this gateway can call: the catalogue's that have a key, and those in the file."""
 
 import difflib
+import logging
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -11,14 +12,17 @@ from msgspec.structs import asdict, replace
 from headstart.config.load import suggestion
 from headstart.config.providers import ModelConfig, ProviderConfig
 from headstart.config.schema import Config
+from headstart.config.values import check_address
 from headstart.core.errors import UnknownModel, UserError
 from headstart.providers.addresses import aws_region_in
 from headstart.providers.auth.choose import Identities
 from headstart.providers.builder import ProviderBuilder
-from headstart.providers.catalogue import BUILT_ADDRESSES, load_catalogue, quirks_of
+from headstart.providers.catalogue import BUILT_ADDRESSES, CatalogueEntry, load_catalogue, quirks_of
 from headstart.providers.lineage import Ancestor, lineage
 from headstart.providers.listing import ModelFacts
 from headstart.providers.target import Provider, Target
+
+log = logging.getLogger(__name__)
 
 LOCAL = "local"
 MAX_NAME_LENGTH = 256
@@ -193,9 +197,23 @@ def _switched_on(config: Config, environ: Mapping[str, str]) -> dict[str, Provid
     for name, entry in load_catalogue().items():
         has_key = any(environ.get(each or "", "").strip() for each in (entry.key_env, entry.base_url_env))
         has_address = entry.base_url_in(environ) or (entry.cloud == "aws" and aws_region_in(environ))
-        if (has_key and has_address) or (name in routed and name in BUILT_ADDRESSES):
+        if has_key and has_address:
+            if name in routed or name in config.providers or _is_usable(name, entry, environ):
+                found[name] = ProviderConfig()
+        elif name in routed and name in BUILT_ADDRESSES:
             found[name] = ProviderConfig()
     return found
+
+
+def _is_usable(name: str, entry: CatalogueEntry, environ: Mapping[str, str]) -> bool:
+    """A bad address that the file does not rely on stops nothing: it may be meant for another program."""
+    try:
+        if url := entry.base_url_in(environ):
+            check_address(url)
+    except ValueError as error:
+        log.warning("%s is left off, because of %s: %s", name, entry.base_url_env, error)
+        return False
+    return True
 
 
 def _model_limits(base: ModelConfig) -> ModelConfig:
