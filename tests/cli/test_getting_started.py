@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -15,6 +16,7 @@ from headstart.cli.doctor import doctor
 from headstart.cli.init import init
 from headstart.config.load import load_config
 from headstart.core.errors import UserError
+from headstart.providers.auth.aws import AwsIdentity
 from headstart.testing import Fault, Model
 from tests.support.gateway import HEADSTART, headstart, write_config
 from tests.support.servers import free_port
@@ -178,6 +180,18 @@ def test_doctor_checks_a_provider_that_no_route_names(simulated_in_thread, canne
     assert status == 1 and "HTTP 401" in checks["locked", "provider"]["message"]
     assert "not checked" in checks["unlisted", "provider"]["message"]
     assert sorted(call.model for call in provider.received) == ["m", "spare"]
+
+
+def test_doctor_does_not_count_the_wait_for_credentials_as_ttft(simulated_in_thread, examined, monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "made-up")
+    fetch = AwsIdentity.fetch
+    monkeypatch.setattr(AwsIdentity, "fetch", lambda identity: time.sleep(1) or fetch(identity))
+    _, checks = examined(f"""
+        providers.bedrock.base_url = "{simulated_in_thread().url}"
+        routes.r = {{ targets = ["bedrock/m"], budget.ttft_p95 = "1s" }}
+    """)
+    assert checks["route r", "budget"]["status"] == "ok"
 
 
 def test_doctor_takes_prices_and_retirements_from_the_providers_list(canned, examined):

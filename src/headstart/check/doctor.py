@@ -267,12 +267,20 @@ class _Targets:
         async with private_gateway(
             for_benchmark(replace(config, routes=routes), keep_caches=False)
         ) as gateway:
+            await self._warm_up(gateway, list(unique))
             self._found += await asyncio.gather(
                 *(self._call(gateway, each) for each in unique.values()),
                 *(self._reach(gateway, each) for each in unused),
             )
             answered = {unique[name].provider.name: unique[name].provider for name in self._ttft_ms}
             await asyncio.gather(*(self._learn(gateway, each) for each in answered.values()))
+
+    async def _warm_up(self, gateway: Gateway, targets: list[str]) -> None:
+        """A running gateway has its prices and cloud tokens at hand, so loading them is no part of a TTFT."""
+        await asyncio.to_thread(self._prices.load, targets)
+        tokens = [identity.current() for identity in gateway.registry.identities]
+        with suppress(TimeoutError):  # the calls meet the same faults, and report them
+            await asyncio.wait_for(asyncio.gather(*tokens, return_exceptions=True), self._timeout)
 
     async def _call(self, gateway: Gateway, target: Target) -> Checkup:
         try:
