@@ -1,7 +1,10 @@
-"""Puts a failed call to a provider into words for `doctor`: what happened, and what to do about it."""
+"""What `doctor` finds, and a failed call put into words: what happened, and what to do about it."""
 
 import html
 import re
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
 
 from headstart.core.errors import BrokenAnswer, CallError, Cause, ConnectFailed, Refused, TimedOut
 from headstart.providers.catalogue import load_catalogue
@@ -20,6 +23,18 @@ _NOT_THE_API = (
     "and that {table}.api is the API that the server speaks"
 )
 _OTHER_FIX = "check the model's name, and that {table}.api is the API that the server speaks"
+
+Status: TypeAlias = Literal["ok", "warning", "fault"]
+
+
+class Checkup(Struct):
+    """The result of one check."""
+
+    subject: str
+    check: str
+    status: Status
+    message: str
+    fix: str | None = None
 
 
 def symptom(error: Exception) -> str:

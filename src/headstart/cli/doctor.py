@@ -7,7 +7,8 @@ from pathlib import Path
 
 import uvloop
 
-from headstart.check.doctor import Checkup, Status, examine
+from headstart.check.diagnosis import Checkup, Status
+from headstart.check.doctor import examine
 from headstart.cli.options import print_json, seconds
 from headstart.render.lines import Line, Style, print_lines
 
