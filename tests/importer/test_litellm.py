@@ -61,12 +61,28 @@ model_list:
     litellm_params: { model: bedrock/m, aws_secret_access_key: SECRET5, new_option: SECRET6 }
   - model_name: a
     litellm_params: { model: azure/m, client_secret: SECRET7, litellm_credential_name: c }
+  - model_name: b
+    litellm_params: { model: groq/m, api_key: "${K:-SECRET14}", api_base: { token: SECRET15 }, key:SECRET16 }
+  - model_name: b
+    litellm_params: { model: groq/m, api_key: os.environ/gsk_SECRET17abcdefghijklmnopqrstuvw }  # SECRET18
+  - model_name: b
+    litellm_params:
+      model: vertex_ai/gemini
+      vertex_credentials: '{"private_key": "SECRET19"}'
+      vertex_project: { private_key: SECRET20 }
+      api_base: https://a.example/SECRET21abcdefghijklmnop/v1
+      extra_headers: { http-referer: "https://a.example/?token=SECRET22", x-auth: "${A:-SECRET23}" }
+  - model_name: { api_key: SECRET24 }
 credential_list: [{ credential_name: c, credential_values: { api_key: SECRET8 } }]
 general_settings: { master_key: SECRET9, database_url: "postgresql://a:SECRET10@db/a" }
-router_settings: { redis_host: cache, redis_password: SECRET11 }
+router_settings:
+  redis_host: cache
+  redis_password: SECRET11
+  fallbacks: [{ a: [{ model: b, api_key: SECRET25 }, [{ api_key: SECRET26 }]] }]
 litellm_settings: { cache: true, cache_params: { url: "redis://:SECRET12@cache" } }
 environment_variables: { OPENAI_API_KEY: SECRET13 }
 """
+ONE = "model_list: [{ model_name: a, litellm_params: { model: groq/m } }]"
 
 
 def imported(folder, text):
@@ -82,10 +98,11 @@ def test_deployments_clouds_and_settings_carry_over(tmp_path):
             "api_version": "2024-10-21",
             "base_url": "https://east.openai.azure.com",
             "api_key_env": "EAST_KEY",
-            "models": {"prod": {"rpm": 600, "weight": 3, "base_model": "openai/gpt-6-luna"}},
+            "models": {"prod": {"rpm": 600, "base_model": "openai/gpt-6-luna"}},
         },
         "azure-2": {
             "kind": "azure",
+            "api_version": "${AZURE_API_VERSION:-2025-02-01-preview}",
             "base_url": "${WEST}",
             "api_key_env": "WEST_KEY",
             "models": {"prod": {"tpm": 90000}},
@@ -101,9 +118,9 @@ def test_deployments_clouds_and_settings_carry_over(tmp_path):
     claude = ["bedrock/us.claude", "vertex/claude"]
     assert ours["routes"]["main"] == {
         "targets": ["azure/prod", "azure-2/prod"],
-        "fallbacks": [*claude, "ollama/qwen3"],
+        "fallbacks": claude,
         "aliases": ["old"],
-        "timeouts": {"total": "0.5s", "first_token": "5s"},
+        "timeouts": {"first_token": "5s", "stall": "5s"},
         "retries": 2,
         "pick": "cheapest",
         "cache": {"ttl": "600s"},
@@ -115,8 +132,11 @@ def test_deployments_clouds_and_settings_carry_over(tmp_path):
     assert ours["server"] == {"redis_url": "redis://${REDIS_HOST}:6379"}
     assert [note.partition(":")[0] for note in result.notes] == [
         "model_list[small].litellm_params.output_cost_per_token",
-        "model_list[pictures]",
-        "router_settings.fallbacks",
+        "model_list[pictures].litellm_params.model",
+        "model_list[main].litellm_params.weight",
+        "rpm and tpm",
+        "fallbacks",
+        "model_list[groq/*].litellm_params.model",
         "litellm_settings.success_callback",
     ]
 
@@ -126,6 +146,8 @@ def test_no_secret_is_written_or_shown(tmp_path):
     done = headstart("import", file)
     assert "SECRET" not in (done.stdout + done.stderr).replace("_SECRET", "")
     assert "put it in OPENAI_API_KEY" in done.stderr and "put it in OPENAI_API_KEY" in done.stdout
+    for redis in ('redis_host: "u:SECRET@cache"', 'redis_host: cache, redis_password: "${P:-SECRET}"'):
+        assert "SECRET" not in imported(tmp_path, f"{ONE}\nrouter_settings: {{ {redis} }}").toml
     with pytest.raises(UserError, match=r"line 1: not valid YAML$"):
         imported(tmp_path, "api_key: SECRET: [")
 
@@ -193,20 +215,6 @@ litellm_settings: { cache: true, cache_params: { host: cache.example, port: 6380
 
 
 @pytest.mark.parametrize(
-    ("name", "asked"), [("*", "gpt-4o-mini"), ("openai/*", "openai/m"), ("corp/*", "corp/m")]
-)
-async def test_a_wildcard_at_a_private_proxy_keeps_its_calls_there(tmp_path, simulated, gateway, name, asked):
-    provider = await simulated()
-    params = {"model": "openai/*", "api_base": provider.base_url, "api_key": "os.environ/K"}
-    toml = imported(
-        tmp_path, json.dumps({"model_list": [{"model_name": name, "litellm_params": params}]})
-    ).toml
-    [(named, table)] = tomllib.loads(toml)["providers"].items()
-    assert (named, table["base_url"]) == ("corp" if "corp" in name else "openai", provider.base_url)
-    assert (await (await gateway(toml, environ={"K": "the-key"})).chat(ask(asked))).status == 200
-
-
-@pytest.mark.parametrize(
     ("params", "note"),
     [
         (
@@ -216,6 +224,12 @@ async def test_a_wildcard_at_a_private_proxy_keeps_its_calls_there(tmp_path, sim
         ({"model": "openai/m", "api_base": "http://a.example/sk-SECRET.1/v1"}, "may hold a secret"),
         ({"model": "openai/m", "api_base": "http://a.example"}, "LiteLLM would send OPENAI_API_KEY"),
         ({"model": "openai/m", "api_key": "no_SECRET1"}, "a secret, so it is not copied"),
+        ({"model": "openai/m", "api_key": "dummy"}, "a placeholder, so it is not sent"),
+        ({"model": "openai/m", "max_retries": 5}, "goes by `num_retries`"),
+        ({"model": "openai/m", "num_retries": 50}, "lowered to 20"),
+        ({"model": "openai/m", "rpm": 5}, "here they are limits"),
+        ({"model": "openai/m", "litellm_credential_name": "c"}, "not in this file"),
+        ({"model": "gemini-2.5-pro", "api_key": "os.environ/K"}, "sends none to Vertex"),
         ({"model": "openai/m", "input_cost_per_token": 1e-6}, "output counts as free"),
     ],
 )
@@ -224,3 +238,37 @@ def test_what_is_not_carried_over_is_listed(tmp_path, params, note):
         tmp_path, json.dumps({"model_list": [{"model_name": "a", "litellm_params": params}]})
     )
     assert "SECRET" not in toml and any(note in each for each in notes)
+
+
+@pytest.mark.parametrize(
+    ("params", "why"),
+    [
+        ({"model": "openai/dall-e-3"}, "only chat and embedding"),
+        ({"model": "azure/whisper"}, "only chat and embedding"),
+        ({"model": "bedrock/amazon.titan-embed-text-v2:0"}, "no embeddings at bedrock"),
+        ({"model": "vertex_ai/meta/llama"}, "does not speak"),
+        ({"model": "openai/m", "mock_response": "Hi."}, "calls nobody"),
+        ({"model": "os.environ/UNSET_MODEL"}, "read from UNSET_MODEL"),
+    ],
+)
+def test_a_deployment_that_would_not_work_is_left_out_with_its_reason(tmp_path, params, why):
+    with pytest.raises(UserError, match=why):
+        imported(tmp_path, json.dumps({"model_list": [{"model_name": "a", "litellm_params": params}]}))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"proxy_config:\n  {ONE}",
+        f"kind: Service\n---\nkind: ConfigMap\ndata:\n  config.yaml: |\n    {ONE}\n---\n",
+    ],
+)
+def test_helm_values_and_config_maps_are_read(tmp_path, text):
+    assert imported(tmp_path, text) == imported(tmp_path, ONE)
+
+
+def test_a_key_that_many_deployments_have_is_listed_once(tmp_path):
+    models = [{"model_name": n, "litellm_params": {"model": "groq/m", "seed": 1}} for n in "abcde"]
+    assert imported(tmp_path, json.dumps({"model_list": models})).notes == [
+        "model_list[a, b, c and 2 more].litellm_params.seed: no equivalent"
+    ]

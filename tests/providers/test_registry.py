@@ -67,12 +67,13 @@ aliases = { "corp.a/*" = "us.*-v1" }
         ("corp.a/m", "us/us.m-v1"),
         ("corp-a/m", "any/corp-a/m"),
         ("big", "box/big"),
-        ("openai/gpt-4o", "openai/gpt-4o"),
+        ("openai/gpt-4o", "any/openai/gpt-4o"),
+        ("groq/m", "groq/m"),
         ("local", "local"),
     ],
 )
 def test_the_longest_alias_takes_a_name_that_is_not_spelt_out(asked, target):
-    known = registry(BOX + ALIASES, OPENAI_API_KEY="a")
+    known = registry(BOX + ALIASES + '[routes.r]\ntargets = ["groq/m"]', OPENAI_API_KEY="a", GROQ_API_KEY="b")
     assert known.target(asked).name == known.target(target).name == target
 
 

@@ -1,8 +1,10 @@
-"""Turns a LiteLLM file's model groups into routes, and its settings into levers."""
+"""Reads a LiteLLM file, and writes ours with a list of what it does not carry."""
 
 import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tomli_w
 import yaml
@@ -12,17 +14,18 @@ from headstart.config.syntax import hidden_fault
 from headstart.core.errors import UserError
 from headstart.core.types import JsonObject
 from headstart.datasets import read_text
-from headstart.importer.deployments import Providers
-from headstart.importer.section import Section, variable_in
+from headstart.importer.cache import read_cache
+from headstart.importer.deployments import Deployment, read_deployment
+from headstart.importer.routes import Routes
+from headstart.importer.section import Section
 from headstart.render.lines import printable
 
-MAX_RETRIES = 20
+_MAX_NAMED = 3  # deployments that a note names, where more have the same one
 _HEAD = """\
 # Imported from LiteLLM. Check it with `headstart doctor`, and then give each route a budget, such as
 # budget = { ttft_p95 = "1s", max_extra_cost = 0.2 }
 
 """
-_SERVED_MODE = re.compile("chat|completion|responses|embedding")
 _HEALTH = "not needed: failing targets are taken out, and let back in, by themselves"
 _EXPLAINED = {
     "master_key": "not copied: run `headstart keys create NAME --admin`",
@@ -33,8 +36,17 @@ _EXPLAINED = {
     "cooldown_time": _HEALTH,
     "retry_after": "not needed: retries back off, and honour the provider's retry-after",
     "content_policy_fallbacks": "no equivalent: a policy block is final",
-    "environment_variables": "not copied: set them in the environment",
+    "max_retries": "left out, since LiteLLM's router goes by `num_retries`",
+    "max_tokens": "not copied, since it is a default there: a route's `max_tokens` is a cap",
+    "store_model_in_db": "models that were added in LiteLLM's UI are not in this file: add them by hand",
 }
+_WILDCARD = (
+    "the names that it matches have no retries, timeouts, fallbacks or cache, until you give them a route"
+)
+_ANY_PROVIDER = (
+    "no route: clients may ask for provider/model wherever the provider's key is set, "
+    "by our names for providers (such as `together` and `vertex`)"
+)
 
 
 class Imported(NamedTuple):
@@ -46,9 +58,10 @@ class Imported(NamedTuple):
 
 def import_litellm(file: Path) -> Imported:
     notes: list[str] = []
-    document = _Importer(Section(_read(file), "", notes)).document()
-    notes = list(map(printable, dict.fromkeys(notes)))
-    if not document.get("providers"):
+    document = _document(Section(_read(file), "", notes))
+    servable = document.get("providers") or any(note.endswith(_ANY_PROVIDER) for note in notes)
+    notes = list(map(printable, _gathered(notes)))
+    if not servable:
         raise UserError("\n".join([f"{file}: it has no deployment that can be imported", *notes]))
     toml = tomli_w.dumps(document)
     try:
@@ -62,20 +75,35 @@ def import_litellm(file: Path) -> Imported:
 def _read(file: Path) -> JsonObject:
     """With the files that it includes, whose lists are appended as LiteLLM does."""
     document = _load(file)
+    # A Helm chart's values, or a Kubernetes ConfigMap.
+    if isinstance(inner := document.get("proxy_config"), dict):
+        document = inner
+    elif document.get("kind") == "ConfigMap" and isinstance(data := document.get("data"), dict):
+        name = next((name for name, text in data.items() if "model_list" in str(text)), None)
+        document = _parse(str(data.get(name, "")), f"{file}: data.{name}")
     included = document.pop("include", None) or []
     for name in included if isinstance(included, list) else [included]:
         for key, value in _load(file.parent / str(name)).items():
             both_lists = isinstance(value, list) and isinstance(document.get(key), list)
             document[key] = document[key] + value if both_lists else value
     if not isinstance(document.get("model_list"), list):
-        raise UserError(f"{file}: it has no model_list, so it is not a LiteLLM proxy's configuration")
+        why = "so it is not a LiteLLM proxy's configuration"
+        if document.keys() & {"general_settings", "litellm_settings", "router_settings"}:
+            why = (
+                "and models that LiteLLM keeps in its database are not imported; start with `headstart init`"
+            )
+        raise UserError(f"{file}: it has no model_list, {why}")
     return document
 
 
 def _load(file: Path) -> JsonObject:
-    text = read_text(file)
+    return _parse(read_text(file), str(file))
+
+
+def _parse(text: str, file: str) -> JsonObject:
+    """Of several documents, as in a Kubernetes manifest, the one that has the models."""
     try:
-        document = yaml.safe_load(text)
+        documents = [each for each in yaml.safe_load_all(text) if isinstance(each, dict)]
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         # The library's own message quotes the line, which may hold a key.
         if not (mark := getattr(error, "problem_mark", None)):
@@ -88,178 +116,75 @@ def _load(file: Path) -> JsonObject:
             or hidden_fault(text, line - 1).replace("the line", "the line above")
         )
         raise UserError(f"{file}, line {line}: not valid YAML{why}") from None
-    return document if isinstance(document, dict) else {}
+    if len(documents) > 1:
+        documents = [each for each in documents if "model_list" in str(each.get("data", each.keys()))]
+    return documents[0] if documents else {}
 
 
-class _Importer:
-    def __init__(self, top: Section) -> None:
-        self._top, self._providers = top, Providers()
-        self._router, self._settings = top.section("router_settings"), top.section("litellm_settings")
-        self._general = top.section("general_settings")
-        self._routes: dict[str, JsonObject] = {}
-        self._orders: dict[str, dict[str, float]] = {}  # by group, each target's `order`
-        self._server: JsonObject = {}
-        self._credentials = {
-            str(each.get("credential_name")): each.get("credential_values")
-            for each in top.take("credential_list", list) or []
-            if isinstance(each, dict)
-        }
+def _document(top: Section) -> JsonObject:
+    router, settings = top.section("router_settings"), top.section("litellm_settings")
+    general = top.section("general_settings")
+    if variables := top.section("environment_variables").unread():
+        top.note("environment_variables", f"not copied: set those that you need of {', '.join(variables)}")
+    deployments = list(_deployments(top, settings, variables))
+    routes = Routes(deployments, router, settings)
+    tables = routes.tables()
+    cache, redis_url = read_cache(settings, router)
+    if cache is not None:
+        tables = {name: table | {"cache": cache} for name, table in tables.items()}
+    server = {"redis_url": redis_url} if redis_url else {}
+    if any((settings.take("json_logs", bool), general.take("json_logs", bool))):
+        server["log_format"] = "json"
+    for each in deployments:
+        if each.is_wildcard:
+            each.params.note("model", _WILDCARD)
+            for name in (name for name in tables if fnmatchcase(each.group, name) and "*" in name):
+                each.params.note(
+                    "model", f"the route {name!r} takes these names first: remove it to reach them"
+                )
+    for section in (*(each.params for each in deployments), router, settings, general, top):
+        section.explain(_EXPLAINED)
+        section.close()
+    document = {"server": server, "providers": routes.providers.tables, "routes": tables}
+    return {name: table for name, table in document.items() if table}
 
-    def document(self) -> JsonObject:
-        for number, written in enumerate(self._top.take("model_list", list) or []):
-            self._add_deployment(written, number)
-        for name, orders in self._orders.items():
-            first, ordered = min(orders.values()), sorted(orders, key=orders.__getitem__)
-            targets = {"targets": [each for each in ordered if orders[each] == first]}
-            self._routes[name] = targets | self._routes[name]
-            self._add_fallbacks(name, ordered)
-        self._add_aliases()
-        self._read_fallbacks()
-        defaults = self._route_defaults()
-        for route in self._routes.values():
-            timeouts = defaults.get("timeouts", {}) | route.get("timeouts", {})
-            route |= {key: value for key, value in defaults.items() if key not in route}
-            route |= {"timeouts": timeouts} if timeouts else {}
-        if any((self._settings.take("json_logs", bool), self._general.take("json_logs", bool))):
-            self._server["log_format"] = "json"
-        for section in (self._router, self._settings, self._general, self._top):
-            section.explain(_EXPLAINED)
-            section.close()
-        tables = {"server": self._server, "providers": self._providers.tables, "routes": self._routes}
-        return {name: table for name, table in tables.items() if table}
 
-    def _add_deployment(self, written: object, number: int) -> None:
-        notes = self._top.notes
-        label = written.get("model_name", number) if isinstance(written, dict) else number
-        deployment = Section(written, f"model_list[{label}]", notes)
-        name = deployment.text("model_name")
-        params, info = deployment.section("litellm_params"), deployment.section("model_info")
-        params.inherit(deployment)  # rpm and tpm may stand beside the params
-        if credential := params.text("litellm_credential_name"):
-            params.inherit(
-                Section(self._credentials.get(credential), f"credential_list[{credential}]", notes)
-            )
-        if not name or not _SERVED_MODE.fullmatch(info.text("mode") or "chat"):
-            notes.append(
-                f"{deployment.path}: left out, since only named chat and embedding models are served"
-            )
-        elif target := self._providers.target(params, info, name):
-            if "*" in target:
-                if name != target:
-                    bare = "a bare name goes to the provider that owns it, or gets a 404"
-                    params.note(
-                        "model", f"no route: clients must ask for {target.replace('*', 'MODEL')}; {bare}"
-                    )
-            else:
-                self._add_target(name, target, params)
-            params.explain(_EXPLAINED)
+def _deployments(top: Section, settings: Section, variables: list[str]) -> Iterator[Deployment]:
+    credentials = {
+        str(each.get("credential_name")): each.get("credential_values")
+        for each in top.take("credential_list", list) or []
+        if isinstance(each, dict)
+    }
+    vertex = {key: settings.text(key) for key in ("vertex_project", "vertex_location")}
+    for number, written in enumerate(top.take("model_list", list) or []):
+        label = written.get("model_name") if isinstance(written, dict) else None
+        entry = Section(written, f"model_list[{label if isinstance(label, str) else number}]", top.notes)
+        group, params, info = entry.name("model_name"), *map(entry.section, ("litellm_params", "model_info"))
+        params.inherit(entry)  # rpm and tpm may stand beside the params
+        if name := params.text("litellm_credential_name"):
+            if name not in credentials:
+                params.note("litellm_credential_name", "not in this file: set the provider's key and address")
+            params.inherit(Section(credentials.get(name), f"credential_list[{name}]", top.notes))
+        model = params.name("model")
+        if group is None or model is None:
+            top.notes.append(f"{entry.path}: left out, since it lacks a model_name or a model")
+        elif group == model == "*" and not {"api_base", "custom_llm_provider"} & set(params.unread()):
+            params.note("model", _ANY_PROVIDER)
             params.close()
-            info.close()
-
-    def _add_target(self, name: str, target: str, params: Section) -> None:
-        route = self._routes.setdefault(name, {"aliases": [name]} if "*" in name else {})
-        order = params.number("order")
-        self._orders.setdefault(name, {}).setdefault(target, float("inf") if order is None else order)
-        for key, value in _patience(params).items():
-            if route.setdefault(key, value) != value:
-                params.note(key, "a route has one setting for all its targets; the first is kept")
-
-    def _add_aliases(self) -> None:
-        for section, key in ((self._router, "model_group_alias"), (self._settings, "model_alias_map")):
-            for alias, group in (section.take(key, dict) or {}).items():
-                name = str(group.get("model") if isinstance(group, dict) else group)
-                if name in self._routes:
-                    self._routes[name].setdefault("aliases", []).append(str(alias))
-                else:
-                    section.note(f"{key}.{alias}", "left out, since its model group was not imported")
-
-    def _read_fallbacks(self) -> None:
-        """A group's own come first. An overflow fails over like any other refusal, so its list joins them."""
-        for section in (self._router, self._settings):
-            for key in ("fallbacks", "context_window_fallbacks", "default_fallbacks"):
-                rules = section.take(key, list) or []
-                by_group = {
-                    str(g): names for rule in rules if isinstance(rule, dict) for g, names in rule.items()
-                }
-                for_all = by_group.pop("*", None) or [rule for rule in rules if isinstance(rule, str)]
-                for group in by_group.keys() - self._routes.keys():
-                    section.note(f"{key}.{group}", "left out, since its model group was not imported")
-                for group in self._routes:
-                    names = by_group.get(group, for_all)
-                    for name in names if isinstance(names, list) else [names]:
-                        self._add_fallbacks(group, self._targets_of(name, section, key))
-
-    def _targets_of(self, written: Any, section: Section, key: str) -> list[str]:
-        name = str(written.get("model") if isinstance(written, dict) else written)
-        for group, route in self._routes.items():
-            if name == group or name in route.get("aliases", ()):
-                return list(self._orders[group])
-        if "/" in name and name.partition("/")[0] in self._providers.tables:
-            return [name]
-        section.note(key, f"{name!r} is left out, since it is no imported model group")
-        return []
-
-    def _add_fallbacks(self, group: str, targets: list[str]) -> None:
-        route = self._routes[group]
-        for target in targets:
-            if target not in route["targets"] + route.get("fallbacks", []):
-                route.setdefault("fallbacks", []).append(target)
-
-    def _route_defaults(self) -> JsonObject:
-        outer, inner = _patience(self._settings), _patience(self._router)
-        defaults = outer | inner | {"timeouts": outer.get("timeouts", {}) | inner.get("timeouts", {})}
-        strategy = self._router.text("routing_strategy")
-        if strategy == "cost-based-routing":
-            defaults["pick"] = "cheapest"
-        elif strategy not in (None, "latency-based-routing"):
-            self._router.note("routing_strategy", "calls go to the fastest target, within weights and quotas")
-        self._read_redis(self._router, "redis_")
-        if (cache := self._cache()) is not None:
-            defaults["cache"] = cache
-        return {key: value for key, value in defaults.items() if key != "timeouts" or value}
-
-    def _cache(self) -> JsonObject | None:
-        params = self._settings.section("cache_params")
-        if not any([self._settings.take("cache", bool), self._router.take("cache_responses", bool)]):
-            return None
-        if params.text("mode") == "default_off" or params.take("supported_call_types", list) == []:
-            params.note("mode", "calls are not cached by default there, so no route has `cache` here")
-            return None
-        cache: JsonObject = {"ttl": _seconds(ttl)} if (ttl := params.number("ttl")) else {}
-        if "semantic" in (params.text("type") or ""):
-            cache["similar"] = {}
-            params.explain(
-                {"similarity_threshold": "learned instead, to keep within cache.similar.max_wrong"}
-            )
-        self._read_redis(params, "")
-        params.close()
-        return cache
-
-    def _read_redis(self, section: Section, prefix: str) -> None:
-        url, host = section.text(f"{prefix}url"), section.text(f"{prefix}host")
-        port, password = section.text(f"{prefix}port") or "6379", section.text(f"{prefix}password")
-        if password and not variable_in(password):
-            section.note(f"{prefix}password", "a secret, so it is not copied: put it in REDIS_PASSWORD")
-            password = "${REDIS_PASSWORD}"
-        if url and re.search(r"[@?]", url):
-            section.note(f"{prefix}url", "may hold a secret, so it is not copied: put it in REDIS_URL")
-            url = "${REDIS_URL}"
-        if host and not url:
-            scheme = "rediss" if section.take(f"{prefix}ssl", bool) else "redis"
-            login, number = f":{password}@" if password else "", section.text(f"{prefix}db")
-            url = f"{scheme}://{login}{host}:{port}" + (f"/{number}" if number else "")
-        if url:
-            self._server["redis_url"] = url
+        elif group and model:
+            if model.startswith(("vertex_ai", "gemini-")):
+                params.inherit(Section(vertex, settings.path, top.notes))
+            if deployment := read_deployment(group, model, params, info, variables):
+                info.close()
+                yield deployment
 
 
-def _patience(section: Section) -> JsonObject:
-    """Timeouts and retries, which LiteLLM takes at three levels."""
-    keys = {"request_timeout": "total", "timeout": "total", "stream_timeout": "first_token"}
-    timeouts = {ours: _seconds(n) for theirs, ours in keys.items() if (n := section.number(theirs))}
-    counts = [n for key in ("num_retries", "max_retries") if (n := section.number(key)) is not None]
-    retries = {"retries": min(int(counts[0]), MAX_RETRIES)} if counts else {}
-    return retries | ({"timeouts": timeouts} if timeouts else {})
-
-
-def _seconds(number: float) -> str:
-    return f"{number:f}".rstrip("0").rstrip(".") + "s"
+def _gathered(notes: list[str]) -> Iterator[str]:
+    """A key that has no equivalent is listed once, however many deployments have it."""
+    groups: dict[str, list[str]] = {}
+    for note in dict.fromkeys(notes):
+        found = re.fullmatch(r"model_list\[(.*)(\]\.[\w.-]+: no equivalent)", note)
+        groups.setdefault(found[2] if found else note, []).extend([found[1]] if found else [])
+    for rest, names in groups.items():
+        more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+        yield f"model_list[{', '.join(names[:_MAX_NAMED])}{more}{rest}" if names else rest

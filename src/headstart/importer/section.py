@@ -1,11 +1,14 @@
 """Reads a part of a LiteLLM file key by key, so that whatever was not read can be listed at the end."""
 
+import os
 import re
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_VARIABLE = re.compile(r"os\.environ/(\w+)|\$\{(\w+)\}")
+_VARIABLE = re.compile(r"os\.environ/(\w+)|\$\{(\w+)(?::?-[^}]*)?\}")
+_SETTING = re.compile(r"[\w.-]+")
+_OPAQUE = re.compile(r"(?=.*[a-z])(?=.*\d).{24,}|sk-.*")  # a key that was pasted in place of a name
 
 
 class Section:
@@ -15,7 +18,11 @@ class Section:
         self.path, self.notes = path, notes
         self._unread: dict[str, Any] = {}
         if isinstance(written, dict):
-            self._unread = {str(key): value for key, value in written.items() if value is not None}
+            for key, value in written.items():
+                if not _SETTING.fullmatch(str(key)) or _OPAQUE.fullmatch(str(key)):
+                    notes.append(f"{path or 'the file'}: a key is not a setting's name; is a space missing?")
+                elif value is not None:
+                    self._unread[str(key)] = value
         elif written is not None:
             notes.append(f"{path}: not a mapping, so it is left out")
 
@@ -31,8 +38,23 @@ class Section:
 
     def text(self, *keys: str) -> str | None:
         """The first of these that is written, with `os.environ/NAME` as `${NAME}`."""
-        found = [str(value).strip() for key in keys if (value := self.take(key, object)) not in (None, "")]
-        return re.sub(r"^os\.environ/(\w+)$", r"${\1}", found[0]) if found else None
+        found = []
+        for key in keys:
+            if isinstance(value := self._unread.pop(key, ""), dict | list | set):
+                self.note(key, "not of the usual type, so it is left out")
+            elif text := str(value).strip():
+                found.append(text)
+        name = variable_in(found[0]) if found and found[0].startswith("os.environ/") else None
+        return f"${{{name}}}" if name else next(iter(found), None)
+
+    def name(self, key: str) -> str | None:
+        """A text that the import itself must know, so a variable is read now."""
+        written = self.text(key)
+        if not (variable := variable_in(written or "")):
+            return written
+        if not (found := os.environ.get(variable, "").strip()):
+            self.note(key, f"left out, since it is read from {variable}; set that, and import again")
+        return found
 
     def number(self, key: str) -> float | None:
         """YAML reads `1e-6`, and a number in quotes, as text."""
@@ -42,6 +64,9 @@ class Section:
             return float(text)
         self.note(key, "not a plain number, so it is left out")
         return None
+
+    def unread(self) -> list[str]:
+        return list(self._unread)
 
     def explain(self, reasons: dict[str, str]) -> None:
         for key, reason in reasons.items():
@@ -64,7 +89,8 @@ class Section:
 
 def variable_in(text: str) -> str | None:
     """The environment variable's name, if that is all the text is."""
-    return (found[1] or found[2]) if (found := _VARIABLE.fullmatch(text)) else None
+    name = (found[1] or found[2]) if (found := _VARIABLE.fullmatch(text)) else None
+    return None if name is None or _OPAQUE.fullmatch(name) else name
 
 
 def variable_for(*words: str) -> str:

@@ -191,10 +191,13 @@ def _switched_on(config: Config, environ: Mapping[str, str]) -> dict[str, Provid
     """The providers that need no table: the environment has their key, or a route names their cloud.
 
     Cloud credentials alone switch nothing on: a machine may have them for something else.
+    Nor does a key, where an alias takes the provider's names: the key may be that other server's.
     """
     routed = {name.partition("/")[0] for route in config.routes.values() for name in route.all_targets}
     found = {}
     for name, entry in load_catalogue().items():
+        if name not in routed and aliased_model(f"{name}/*", config.providers):
+            continue
         has_key = any(environ.get(each or "", "").strip() for each in (entry.key_env, entry.base_url_env))
         has_address = entry.base_url_in(environ) or (entry.cloud == "aws" and aws_region_in(environ))
         if has_key and has_address:
