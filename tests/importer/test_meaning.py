@@ -79,6 +79,12 @@ def test_an_address_that_the_file_sets_as_a_variable_is_used(ours):
     assert [each["base_url"] for each in document["providers"].values()] == ["${OPENAI_API_BASE}"]
 
 
+def test_an_address_that_only_the_environment_has_is_listed(toml, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_BASE", OWN)
+    written = toml(entry("a", "openai/m"))
+    assert "OPENAI_API_BASE is set here" in written and OWN not in written
+
+
 def test_no_deployment_gets_anothers_key(ours):
     providers = ours(
         entry("a", "anthropic/m", api_base=OWN, api_key="none"),

@@ -1,5 +1,6 @@
 """Reads LiteLLM's deployments, and turns them into providers and targets."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,9 @@ def read_deployment(
     prefix, model = split(written, params.text("custom_llm_provider"), has_address=bool(base_url))
     addresses = [variable_for(prefix, each) for each in ("API_BASE", "BASE_URL")]
     base_url = base_url or next((f"${{{each}}}" for each in addresses if each in variables), None)
+    # Only noted: in this shell it may point a client at the proxy itself.
+    if not base_url and (here := next(filter(os.environ.get, addresses), None)):
+        params.note("api_base", f'{here} is set here; if LiteLLM used it, write base_url = "${{{here}}}"')
     vendor, mode = vendor_of(prefix), info.text("mode")
     if not model or vendor is None or not (vendor.kind or vendor.base_url or base_url):
         params.note("model", f"left out, since Headstart has no provider for {written!r}")
