@@ -25,6 +25,7 @@ PHONE = {"viewport": {"width": 390, "height": 800}, "is_mobile": True, "has_touc
 MODELS = {
     "quick": Model(reply="Hello there."),
     "late": Model(ttft=0.3),
+    "hung": Model(ttft=3600),
     "endless": Model(reply=100_000, speed=20),
     "stalling": Model(reply=20, speed=500, faults=[Fault("stall", after=5)]),
     "limited": Model(faults=[Fault(status=429, retry_after=0.01)]),
@@ -38,7 +39,7 @@ late = { targets = ["sim/late"], prepare = {} }
 idle = { targets = ["sim/quick"] }
 stalling = { targets = ["sim/stalling"], timeouts = { stall = "300ms" } }
 failover = { targets = ["other/locked", "sim/quick"], pick = "in-order" }
-limited = { targets = ["other/limited", "sim/quick", "box/m"], pick = "in-order" }
+limited = { targets = ["other/limited", "sim/quick", "box/m", "box/n"], pick = "in-order" }
 planned = { targets = ["box/n", "box/m"], budget = { ttft_p95 = "200ms", max_extra_cost = 0.1 } }
 alerting = { targets = ["box/m"], budget = { ttft_p95 = "1s" } }
 support = { targets = ["box/m", "box/n"], budget = { ttft_p95 = "1s" } }

@@ -15,7 +15,7 @@ from headstart.config.load import load_config
 from headstart.core.events import Usage
 from headstart.core.notes import RoutingNote
 from tests.bench.test_report import CONTEST
-from tests.ledger.records import BOX, attempt, call, lost, write
+from tests.ledger.records import BOX, attempt, call, hung, lost, refused, write
 from tests.server.admin.site import CROWD, DESKTOP, PHONE, open_site, started
 from tests.support.clock import steady_time
 from tests.support.gateway import ask
@@ -149,7 +149,7 @@ async def test_routes_in_trouble_come_first_and_none_is_hidden(site):
     earlier = [call(route="alerting", ago=8 * 3600) for _ in range(900)]
     busy = [call(route=f"box/busy-{number // 3}") for number in range(30)]
     late = [call(route="alerting", ttft_ms=2500) for _ in range(30)]
-    await site.record(*earlier, *busy, *late)
+    await site.record(*earlier, *busy, *late, hung(9000, route="box/hung"))
     await site.gw.core.watch.alerter.review()
     await site.gw.chat(ask("suport"))
     async with site.visit("#overview?range=24h") as page:
@@ -159,11 +159,18 @@ async def test_routes_in_trouble_come_first_and_none_is_hidden(site):
             "No budget"
         )
         await expect(page.locator(".banner", has_text="alerting")).to_contain_text(
-            re.compile(r"When it fired: .* in the 5 min to .* UTC")
+            re.compile(
+                r"When it fired: .* in the 5 min to .* UTC, [\d.]+x what is allowed\.$"
+            )  # and no old quote
         )
+        await expect(region(page, "box/hung").locator(".pill")).to_have_text("Clients leaving")
         await expect(region(page, "suport")).to_contain_text("100% errors")
         await page.get_by_role("link", name=re.compile("more routes")).click()
-        await expect(region(page, "box/busy-9")).to_be_visible()
+        for _ in range(2):  # the second time, the route's page is drawn at once, at its full height
+            await region(page, "box/busy-9").get_by_role("link").first.click()
+            await expect(region(page, "Spend")).to_be_visible()
+            await expect(page.get_by_role("heading", level=1)).to_be_in_viewport()
+            await page.go_back()
 
 
 @slow
@@ -171,8 +178,7 @@ async def test_the_phase_card_and_the_chart_agree_on_the_median_and_mark_lower_b
     def timed(ms):
         return call(attempt(first_token_ms=ms, duration_ms=ms), route="halves", ttft_ms=ms, total_ms=ms)
 
-    hung = attempt(outcome="cancelled", first_token_ms=None, duration_ms=9000)
-    left = [call(hung, route="halves", outcome="cancelled", ttft_ms=None, total_ms=9000) for _ in range(10)]
+    left = [hung(9000, route="halves") for _ in range(10)]
     await site.record(*(timed(ms) for ms in [150] * 52 + [1500] * 40), *left)
     async with site.visit("#overview?route=halves") as page:
         p50, p95, _ = (region(page, "Time to first token").locator(".legend b").nth(at) for at in range(3))
@@ -190,12 +196,14 @@ async def test_a_routes_page_gives_each_targets_health_with_its_reason(site):
 
 
 @slow
-async def test_a_target_that_only_refuses_is_not_green_between_its_pauses(site):
+async def test_a_target_that_only_refuses_or_hangs_is_neither_green_nor_ranked_first(site):
     await called(site, ask("limited"))
-    await site.record(call(attempt(outcome="error", first_token_ms=None), route="limited", outcome="error"))
+    broke, silent = attempt(outcome="error", first_token_ms=0.1), lost("box/n", duration_ms=0.1)
+    await site.record(call(silent, broke, route="limited", outcome="error"))
     async with site.visit("#overview?route=limited") as page:
         states = region(page, "Health of targets").locator(".pill")
-        await expect(states).to_have_text(["Out of quota", "In service", "Failing"])
+        await expect(states).to_have_text(["Out of quota", "In service", "Failing", "No answers"])
+        await expect(page.locator(".targets .name").first).to_have_text("sim/quick")
 
 
 @slow
@@ -214,6 +222,8 @@ async def test_a_routes_page_quotes_its_budget_with_lines_to_copy(site):
         quote = region(page, "TTFT p95 against spend")
         today, budget = [await quote.locator(f"svg .{name}").bounding_box() for name in ("today", "budget")]
         assert today["y"] < budget["y"] and await quote.locator("circle.curve").count() > 1
+        for card in (quote, region(page, "Advice")):
+            await expect(card).to_contain_text("in place of any budget there")
         await button(region(page, "Advice"), "Copy").first.click()
         copied = tomllib.loads(await page.evaluate("navigator.clipboard.readText()"))
         assert copied["routes"]["support"]
@@ -226,6 +236,7 @@ async def test_what_a_budget_planned_and_bought_shows_on_the_route_and_in_the_wa
     await site.record(hedged)
     async with site.visit("#overview?route=planned") as page:
         await expect(figure(region(page, "What the spending bought"), "Waiting saved")).to_have_text("~2 s")
+        await expect(region(page, "What the spending bought")).to_contain_text("had no money for speed")
         await link(page, "Slowest calls").click()
         await page.locator("tbody tr").click()
         await expect(region(page, "Waterfall")).to_contain_text(
@@ -257,9 +268,14 @@ async def test_a_refresh_keeps_the_focus_and_says_when_it_is_paused(site):
 
 async def test_with_the_gateway_stopped_no_figure_shows_under_another_name(site, tmp_path):
     async with started(tmp_path, BOX) as gw:
-        await write(gw.core.ledger, [call(route="a"), call(route="b")])
-        async with site.visit("#overview?route=a", PHONE, url=gw.url, signed_in=False) as page:
+        await write(gw.core.ledger, [call(route="a"), call(route="b"), call(route="c"), call(route="c")])
+        async with site.visit("#overview?route=c", PHONE, url=gw.url, signed_in=False) as page:
+            await expect(region(page, "Verdict")).to_contain_text("2 calls")
+            await page.get_by_label("Route", exact=True).select_option("a")
             await expect(region(page, "Verdict")).to_contain_text("1 call")
+            await write(gw.core.ledger, [call(route="d")])
+            await page.clock.fast_forward(86_400_000)
+            await expect(page.get_by_role("option", name="d", exact=True)).to_be_attached()
             await region(page, "Spend").scroll_into_view_if_needed()
             await gw.stop()
             await page.clock.fast_forward(6000)
@@ -267,11 +283,14 @@ async def test_with_the_gateway_stopped_no_figure_shows_under_another_name(site,
             await page.get_by_label("Route", exact=True).select_option("b")
             await expect(page.locator("main")).to_have_text("Cannot load this: the gateway does not answer")
             await expect(page.locator("main")).to_be_in_viewport()
+            await page.get_by_label("Route", exact=True).select_option("c")  # last seen the day before
+            await expect(page.locator(".toast")).to_contain_text(re.compile(r"since \w+ \d+, "))
 
 
 async def test_nothing_is_out_of_sight_on_a_phone(site):
     long = "box/accounts-fireworks-models-llama-v3p1-405b-instruct-deployment"
     calls = [call(attempt(f"{long}-{n}"), route="wide", session=long, ago=n * 3600) for n in range(10)]
+    calls.append(call(attempt(usage=Usage(2)), route="wide"))  # a tiny cost has many digits
     calls.append(call(route="wide", session="dated", ago=86400))  # another day's times are longer
     await site.record(
         *calls, call(lost(long, error=MARKUP * 9), route="wide", outcome="error", error="x" * 300)
@@ -392,16 +411,18 @@ async def test_stored_text_is_readable_and_a_long_prompt_stays_in_its_box(site, 
 
 async def test_a_session_is_one_timeline_with_its_gaps_and_its_cache_warmth(site):
     def turn(second, stop, cached):
-        answered = attempt(stop=stop, usage=Usage(1000, cached_tokens=cached))
+        answered = attempt("unpriced/m", stop=stop, usage=Usage(1000, cached_tokens=cached))
         return call(answered, route="agent", session="job/7 ?", time=began + second, total_ms=1000)
 
     began = call().time // 1 - 60
-    await site.record(turn(0, "tool_calls", 0), turn(3, "stop", 900), turn(9, "stop", 0))
+    free = refused(session="job/7 ?", time=began - 5, background=True)
+    await site.record(turn(0, "tool_calls", 0), turn(3, "stop", 900), turn(9, "stop", 0), free)
     async with site.visit("#calls?route=agent") as page:
         await link(page, "session").first.click()
         await expect(page.locator(".timeline tbody tr")).to_contain_text(
             ["10%cold", "In tools2 s20%", "10%90% of 1,000", "With the user5 s50%", "10%cold"]
         )
+        await expect(figure(page, "Cost")).to_have_text("unknown")
         await link(page, "All sessions").click()
         await expect(page.locator(".sessions tbody tr")).to_contain_text(["job/7 ?"])
 
@@ -416,6 +437,9 @@ async def test_what_was_prepared_before_a_sessions_first_call_is_not_drawn_over_
     async with site.visit("#sessions?name=typed") as page:
         bars = page.locator(".timeline .track i")
         await expect(bars).to_have_count(2)
+        await expect(region(page, "Where the time went")).to_contain_text(
+            re.compile(rf"From .*:{began % 60:02.0f}")
+        )
         assert await bars.evaluate_all("all => all.map((bar) => bar.style.width)") == ["25%", "100%"]
 
 
@@ -445,7 +469,8 @@ async def test_the_playground_takes_typing_and_shows_reasoning_and_tool_calls_ap
 
 
 async def test_many_lanes_run_at_once_and_a_double_click_pays_once(site):
-    async with site.visit("#playground?" + "&".join(f"model={name}" for name in [*CROWD, "quick"])) as page:
+    lanes = ["sim/hung", *CROWD, "quick"]
+    async with site.visit("#playground?" + "&".join(f"model={name}" for name in lanes)) as page:
         before = len(site.provider.received)
         await button(page, "Send").dblclick()
         await expect(region(page, "quick")).to_contain_text("Hello there.")
@@ -454,12 +479,13 @@ async def test_many_lanes_run_at_once_and_a_double_click_pays_once(site):
 
         await retype(page.get_by_label("Prompt", exact=True), "")
         await button(page, "Stop").dblclick()
-        await expect(page.get_by_text("stopped", exact=True)).to_have_count(len(CROWD))
+        await expect(page.get_by_text("stopped", exact=True)).to_have_count(len(CROWD) + 1)
+        await expect(figure(region(page, "sim/hung"), "TTFT")).to_contain_text("≥")
         await site.provider.until(lambda: not site.provider.open)
         await button(page, "Send").click()
         await expect(page.get_by_role("alert")).to_have_text("Write a prompt first.")
-        assert len(site.provider.received) - before == len(CROWD) + 1
-        await link(page, "waterfall").first.click()
+        assert len(site.provider.received) - before == len(lanes)
+        await link(region(page, "sim/hung"), "waterfall").click()
         await expect(page.get_by_role("dialog")).to_contain_text("client left")
 
 

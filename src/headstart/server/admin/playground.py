@@ -94,6 +94,7 @@ async def run_playground(gateway: "Gateway", http: web.Request) -> web.StreamRes
                     await send(_Update(number, preparation=accepted.headers[PREPARE_HEADER]))
                     return
                 record = request.call.record
+                await send(_Update(number, record.id))  # so that one which hangs can be looked up
                 async with gateway.dispatcher(request) as answer:
                     async for frames in answer:
                         if pieces := list(_pieces(frames.events)):

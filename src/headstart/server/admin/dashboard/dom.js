@@ -3,6 +3,8 @@
 import { state, update } from "./store.js";
 import { createElement } from "./vendor/preact.js";
 
+const LINES_SHOWN = 3; // of a banner
+
 /**
  * `h("p.banner.bad", { title }, ...children)`: the tag is a div if left out, and the properties are optional.
  * @param {string} spec
@@ -27,6 +29,16 @@ export const swatch = (color) => h("i.swatch", { style: { background: `var(--${c
 /** @type {(title: string, aside: Child, ...body: Child[]) => Child} */
 export const card = (title, aside, ...body) =>
   h("section.card", { "aria-label": title }, h(".spread", h("h2", title), aside && note(aside)), ...body);
+
+/**
+ * One banner, with all but its first few lines folded away, so that it leaves room for the page.
+ * @type {(tone: string, lines: Child[], summary: (folded: number) => string) => Child}
+ */
+export function banner(tone, lines, summary) {
+  const rest = lines.slice(LINES_SHOWN);
+  const more = rest.length > 0 && h("details", h("summary", summary(rest.length)), rest);
+  return lines.length > 0 && h(`.banner.${tone}`, lines.slice(0, LINES_SHOWN), more);
+}
 
 /** @param {Record<string, Child>} pairs */
 export const stats = (pairs) =>

@@ -87,7 +87,7 @@ function freshness() {
   const stale = shown().filter((resource) => resource.error && resource.error.status !== 404);
   const times = stale.map((resource) => resource.loadedAt).filter(Boolean);
   if (times.length) {
-    const text = `Not updated since ${moment(Math.max(...times) / 1000)}: ${stale[0].error?.message}.`;
+    const text = `Not updated since ${moment(Math.min(...times) / 1000)}: ${stale[0].error?.message}.`;
     return h("p.toast.bad", { role: "alert" }, `${text} Trying again…`);
   }
   return state.selecting && h("p.toast", { role: "status" }, "Updates are paused while text is selected.");

@@ -4,6 +4,8 @@ import { state, update } from "./store.js";
 
 /** @typedef {Record<string, string | number | string[] | null>} Changes null or "" removes a parameter */
 
+const PAGE_PARAMS = ["route", "name", "after"]; // another value is another page, which opens at its top
+
 /** @param {string} name */
 export const param = (name) => state.place.params.get(name) ?? "";
 
@@ -40,8 +42,8 @@ function follow() {
   const [, view, id, query] = /^#?([^/?]*)\/?([^?]*)\??(.*)$/s.exec(location.hash) ?? [];
   if (view === "call") return go(`#calls?call=${id}`, { replace: true }); // a short form, for links in logs
   const place = { view: view || "overview", params: new URLSearchParams(query) };
-  const moved = place.view !== state.place.view || (place.params.get("after") ?? "") !== param("after");
-  if (moved) scrollTo(0, 0);
+  const turned = PAGE_PARAMS.some((name) => (place.params.get(name) ?? "") !== param(name));
+  if (turned || place.view !== state.place.view) scrollTo(0, 0);
   update({ place, typed: {} });
 }
 

@@ -221,6 +221,7 @@ interface Advice {
   lever: string;
   table: string;
   config: string;
+  new_route: boolean;
   metric: string;
   percentile: number;
   at_least: boolean;

@@ -1,6 +1,6 @@
 // Each route against its budget, and the alerts.
 
-import { card, h, meter, note, pill, prose, sentence, stats, table } from "../dom.js";
+import { banner, card, h, meter, note, pill, prose, sentence, stats, table } from "../dom.js";
 import { linkHere, linkTo, param } from "../router.js";
 import { atLeast, counted, dollars, duration, moment, percent, percentile, speed } from "../units.js";
 
@@ -16,13 +16,19 @@ export const objectiveName = (key) => key.replace(/(.*)_/, (_, measure) => `${ME
 /** @param {Alert} alert */
 const routeLink = (alert) => h("a", { href: linkTo("overview", { route: alert.route }) }, alert.route);
 
-/** @param {Alert} alert */
-export const alertBanner = (alert) =>
-  h(
-    "p.banner.bad",
-    h("b", routeLink(alert), `: an alert has been firing since ${moment(alert.time)}. `),
-    prose(sentence(`When it fired: ${objectiveName(alert.objective)} ${alert.text}`)),
-  );
+/** @param {Alert[]} firing */
+export function alertBanner(firing) {
+  const lines = firing.map((alert) => {
+    const [evidence] = alert.text.split(". "); // a quote follows, for settings that may since have changed
+    return h(
+      "p",
+      { key: alert.id },
+      h("b", routeLink(alert), `: an alert has been firing since ${moment(alert.time)}. `),
+      sentence(`When it fired: ${objectiveName(alert.objective)} ${evidence}`),
+    );
+  });
+  return banner("bad", lines, (folded) => `${counted(folded, "more alert")} firing`);
+}
 
 /** @param {Alert[]} alerts */
 export function alertsCard(alerts) {
@@ -44,12 +50,14 @@ export function alertsCard(alerts) {
  */
 export function standing({ name, figures, verdicts }, firing) {
   const failing = figures.errors > figures.calls / 2;
+  const leaving = figures.cancelled > figures.calls / 2 && Boolean(figures.ttft_ms.at_least?.includes("p50"));
   /** @type {[boolean, string, string][]} */
   const states = [
     [failing && verdicts.length > 0, "bad", "Failing"],
     [verdicts.some((verdict) => verdict.held === false), "bad", "Over budget"],
     [firing.some((alert) => alert.route === name), "bad", "Alert firing"],
     [failing, "bad", "Failing"], // a mistyped model's name, perhaps
+    [leaving, "warn", "Clients leaving"], // as they do when a target hangs
     [figures.errors > figures.calls * MANY_ERRORS, "warn", "Errors"],
     [verdicts.some((verdict) => verdict.held), "good", "Within budget"],
     [verdicts.length > 0 && figures.calls > 0, "muted", "Nothing to judge"],

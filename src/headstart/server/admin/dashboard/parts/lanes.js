@@ -5,7 +5,8 @@ import { asApiError, jsonLines, request } from "../api.js";
 import { h, note, pill, stats } from "../dom.js";
 import { linkHere } from "../router.js";
 import { state, update } from "../store.js";
-import { counted, duration, speed } from "../units.js";
+import { atLeast, counted, duration, speed } from "../units.js";
+import { ttftText } from "./outcomes.js";
 import { transcript } from "./transcript.js";
 
 const TICK_MS = 100;
@@ -90,7 +91,8 @@ export async function run(models, prepared) {
 
 /** @type {(lane: Lane, update: LaneUpdate) => void} */
 function take(lane, { call, ttft_ms, pieces = [], record, error }) {
-  Object.assign(lane, { call, record, error, ttft_ms: record?.ttft_ms ?? ttft_ms, state: "streaming" });
+  Object.assign(lane, { call, record, error, ttft_ms: record?.ttft_ms ?? ttft_ms });
+  if (pieces.length) lane.state = "streaming";
   for (const { kind, text, name, tool } of pieces) {
     const open = tool === null ? lane.parts.at(-1) : lane.parts.find((part) => part.tool === tool);
     if (open?.kind === kind) open.text += text;
@@ -121,7 +123,7 @@ function laneCard(lane, isFirst, next) {
       h(".row.tight", isFirst && pill("accent", "first"), pill(TONES[lane.state], lane.state)),
     ),
     stats({
-      TTFT: lane.ttft_ms == null && running ? h("span.muted", duration(elapsed)) : duration(lane.ttft_ms),
+      TTFT: lane.ttft_ms == null && running ? h("span.muted", duration(elapsed)) : waited(lane),
       "Tok/s": speed(record?.tokens_per_second),
       Total: running ? h("span.muted", duration(elapsed)) : duration(total_ms),
     }),
@@ -135,6 +137,12 @@ function laneCard(lane, isFirst, next) {
       !running && lane.call && h("a", { href: linkHere({ call: lane.call }) }, "waterfall"),
     ),
   );
+}
+
+/** @param {Lane} lane */
+function waited({ record, state, ttft_ms, total_ms }) {
+  if (record) return ttftText(record);
+  return ttft_ms == null && state === "stopped" ? atLeast(duration(total_ms), true) : duration(ttft_ms);
 }
 
 /** @param {Lane} lane */

@@ -1,6 +1,6 @@
 // Targets: their health, and head to head over the whole range and by hour of day.
 
-import { card, h, meter, note, pill, swatch, table } from "../dom.js";
+import { banner, card, h, meter, note, pill, swatch, table } from "../dom.js";
 import { loadStatus } from "../resources.js";
 import { linkTo, param } from "../router.js";
 import {
@@ -25,8 +25,6 @@ const STATES = {
   retired: ["bad", "Retired"],
 };
 
-const OUT_SHOWN = 4;
-
 /** @param {Health} health */
 function reason({ reason, status, since, until }) {
   const trial =
@@ -46,12 +44,28 @@ export function healthBanner() {
       `Reason: ${reason(health)}.`,
     ),
   );
-  const rest = lines.slice(OUT_SHOWN);
-  const summary = h("summary", `${counted(rest.length, "more target")} out of service`);
-  return (
-    lines.length > 0 &&
-    h(".banner.warn", lines.slice(0, OUT_SHOWN), rest.length > 0 && h("details", summary, rest))
-  );
+  return banner("warn", lines, (folded) => `${counted(folded, "more target")} out of service`);
+}
+
+/**
+ * One that hangs need not fail: its attempts may all lose a race first, or be left by their clients.
+ * @param {TargetView} target
+ */
+const silent = ({ figures, first_token: [median] }) =>
+  median.at_least && figures.failed_attempts + figures.lost_attempts + figures.cancelled >= figures.attempts;
+
+/**
+ * The state of a target that is not out of service, going by its attempts, and their tally.
+ * @type {(target?: TargetView) => [Child, string]}
+ */
+function trackRecord(target) {
+  if (!target) return [pill("muted", "Not tried"), "No attempt in this range"];
+  const { attempts, failed_attempts } = target.figures;
+  const tally = `${counted(attempts, "attempt")}, ${percent(failed_attempts, attempts)} failed`;
+  if (failed_attempts === attempts) return [pill("warn", "Failing"), tally];
+  if (!silent(target)) return [pill("good", "In service"), tally];
+  const longest = duration(target.first_token[0].ms);
+  return [pill("warn", "No answers"), `${tally}; the rest were given up after at most ${longest}`];
 }
 
 /** @type {(route: string, tried: TargetView[]) => Child} */
@@ -59,21 +73,16 @@ export function healthCard(route, tried) {
   const status = loadStatus();
   const named = status.data?.routes.find((each) => each.name === route);
   const rows = (named?.targets ?? tried.map((target) => target.name)).map((name) => {
-    const [health, figures] = [status.data?.health[name], tried.find((each) => each.name === name)?.figures];
+    const health = status.data?.health[name];
     const unknown = status.error || !status.data;
-    const failing = figures && figures.attempts > 0 && figures.failed_attempts === figures.attempts;
-    const used = failing ? pill("warn", "Failing") : pill("good", "In service");
-    const well = figures ? used : pill("muted", "Not tried");
-    const record = figures
-      ? `${counted(figures.attempts, "attempt")}, ${percent(figures.failed_attempts, figures.attempts)} failed`
-      : "No attempt in this range";
+    const [used, record] = trackRecord(tried.find((each) => each.name === name));
     return h(
       "li",
       { key: name },
       h(
         ".spread",
         h("a.name", { href: callsOf(name) }, name),
-        unknown ? pill("muted", "Unknown") : health ? pill(...STATES[health.state]) : well,
+        unknown ? pill("muted", "Unknown") : health ? pill(...STATES[health.state]) : used,
       ),
       note(named?.fallbacks.includes(name) && "Fallback · ", record),
       health && h(`p.note.${STATES[health.state][0]}`, `Reason: ${reason(health)}`),
@@ -98,11 +107,20 @@ function failures(target, { failed_attempts, attempts }) {
 /** @param {TargetView} target */
 const p95 = (target) => target.first_token[1].ms;
 
+/**
+ * The fastest comes first, but not one that mostly fails or never answers, whose times flatter it.
+ * @param {TargetView} target
+ */
+function rank(target) {
+  const { attempts, failed_attempts } = target.figures;
+  return failed_attempts > attempts / 2 || silent(target) ? Infinity : (p95(target) ?? Infinity);
+}
+
 /** @param {TargetView[]} targets */
 export function targetsCard(targets) {
   const title = "Targets head to head";
   if (!targets.length) return card(title, null, note("No call in this range reached a target."));
-  const ranked = targets.toSorted((a, b) => (p95(a) ?? Infinity) - (p95(b) ?? Infinity));
+  const ranked = targets.toSorted((a, b) => rank(a) - rank(b));
   const slowest = Math.max(...ranked.map((target) => p95(target) ?? 0));
   const rows = ranked.map(({ name, figures, first_token }) => ({
     key: name,
@@ -121,7 +139,7 @@ export function targetsCard(targets) {
   const times = ["First token p50", "p95", "p99", "Tok/s p50", "Total p95"];
   return card(
     title,
-    "An attempt that lost a race counts as at least that slow",
+    "First token counts a lost race as at least that slow; Total leaves it out",
     table("targets", ["<Target", "", ...times, "Attempts", "Failed", "Lost", "Cost"], rows),
     hours(ranked),
   );

@@ -34,7 +34,7 @@ export function overviewView() {
   const overview = load("api/overview", { window, route, utc_offset }, paceFor(window));
   return whenLoaded(overview, (data) => [
     data.trouble && h("p.banner.warn", `New records are waiting in memory: ${data.trouble}`),
-    data.firing.map(alertBanner),
+    alertBanner(data.firing),
     route ? routePage(route, window, data) : [healthBanner(), routeCards(data)],
     data.overall.calls || data.overall.background_calls ? figures(data) : welcome(),
     data.alerts.length > 0 && alertsCard(data.alerts),

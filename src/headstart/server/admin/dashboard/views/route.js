@@ -49,11 +49,11 @@ export function routePage(name, window, data) {
 function boughtCard({ bought, calls }) {
   const title = "What the spending bought";
   if (!bought) {
-    const setting = h("code", "max_extra_cost");
+    const ceiling = h("code", "max_extra_cost");
     return card(
       title,
       null,
-      note("Nothing was spent on speed in this range. A budget's ", setting, " allows it."),
+      note("Nothing was spent on speed in this range. A budget's ", ceiling, " allows it."),
     );
   }
   return card(
@@ -67,7 +67,9 @@ function boughtCard({ bought, calls }) {
       "Calls kept in budget": `~${roughly(Math.round(bought.calls_saved))}`,
       "Waiting saved": `~${duration(bought.time_saved_ms)}`,
     }),
-    note(`That is ${percent(bought.calls_saved, calls)} of ${counted(calls, "call")}.`),
+    note(`Those kept in budget are ${percent(bought.calls_saved, calls)} of ${counted(calls, "call")}.`),
+    bought.extra_cost === null &&
+      note("The budget had no money for speed. A call that seems to hang gets a second attempt even so."),
   );
 }
 
@@ -99,8 +101,19 @@ const quoteCard = (quote) =>
           quote.levers.map((lever) => h("li", prose(lever))),
         ),
       ),
-    quote.config && copyable(`${quote.table}\n${quote.config}`.trim()),
+    quote.config && setting(quote),
   );
+
+/**
+ * Lines to copy, and where they go: TOML refuses a second table or key of the same name.
+ * @param {{table: string, config: string, new_route?: boolean}} change
+ */
+function setting({ table, config, new_route }) {
+  const where = new_route
+    ? "Add this route. It takes over the model's name, so the application stays as it is:"
+    : `Set this in the route's table, in place of any \`${config.split(" ")[0]}\` there:`;
+  return h(".stack.close", note(prose(where)), copyable(`${table}\n${config}`.trim()));
+}
 
 /** @param {AdviceReport} report */
 const advice = (report) => [
@@ -114,7 +127,7 @@ const advice = (report) => [
         h("p", prose(each.why)),
         note(`Extra cost: ${each.extra_cost}`),
       ),
-      copyable(`${each.table}\n${each.config}`.trim()),
+      setting(each),
     ),
   ),
   report.findings.map((finding) => h("p.banner.warn", prose(finding.message))),

@@ -84,7 +84,8 @@ function session(name, timeline) {
   const asked = calls.filter((call) => !call.background);
   /** @type {(some: ListedCall[], key: "input_tokens" | "cached_tokens" | "cost_usd") => number} */
   const sum = (some, key) => some.reduce((total, call) => total + (call[key] ?? 0), 0);
-  const priced = calls.some((call) => call.cost_usd !== null);
+  // A call that was refused costs nothing, which says nothing of those whose price is unknown.
+  const priced = sum(calls, "cost_usd") > 0 || calls.every((call) => call.cost_usd !== null);
   const rough = calls.some((call) => call.cost_estimated || call.cost_usd === null);
   const legend = Object.entries(spent_ms).map(
     ([kind, ms]) =>
@@ -108,7 +109,7 @@ function session(name, timeline) {
       ),
     card(
       "Where the time went",
-      `From ${moment(calls[0].time)}`,
+      `From ${moment((asked[0] ?? calls[0]).time)}`,
       stats({
         "Wall time": duration(wall_ms),
         Calls: count(asked.length),
