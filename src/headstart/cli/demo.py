@@ -84,20 +84,17 @@ async def _run(folder: Path, port: int, part_seconds: float) -> None:
 
 
 async def _send(gateway: Gateway, route: str, for_seconds: float) -> list[CallRecord]:
-    async def call(number: int) -> CallRecord:
-        body = {
-            "model": route,
-            "stream": True,
-            "messages": [{"role": "user", "content": f"Question {number}"}],
-        }
+    async def call() -> CallRecord:
+        question = f"Question {gateway.clock():.6f}"  # were any repeated, the advice would be a cache
+        body = {"model": route, "stream": True, "messages": [{"role": "user", "content": question}]}
         request = gateway.dispatcher.request("chat", body, purpose="", background=False)
         await collect(gateway.dispatcher, request)
         return request.call.record
 
     calls, random = [], Random(0)
     async with asyncio.TaskGroup() as group:
-        for number in range(int(for_seconds * CALLS_A_SECOND)):
-            calls.append(group.create_task(call(number)))
+        for _ in range(int(for_seconds * CALLS_A_SECOND)):
+            calls.append(group.create_task(call()))
             await asyncio.sleep(random.expovariate(CALLS_A_SECOND))
     await gateway.ledger.flush()  # which prices them
     return [each.result() for each in calls]

@@ -59,7 +59,7 @@ def _all_sent_to(rival: Rival, traffic: Traffic) -> Change:
         lever="pick",
         value='"fastest"',
         waits=Waits(ttft, total),
-        why=f"{rival.name} has been faster than the target that most calls go to.",
+        why=f"{rival.name} has been the fastest target, but not every call tries it first.",
         cost=f"{len(moved) / len(traffic.calls):.0%} of calls move to {rival.name}, at its prices",
         dollars=[traffic.extra_cost(call, call.usage, rival.name) for call in moved],
     )
