@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from headstart.prompt.tokens import Estimate
 from headstart.testing import Fault
 from tests.support.gateway import ask
 from tests.support.keys import make_key
@@ -39,11 +40,22 @@ async def test_only_hosts_of_the_same_model_are_used(gateway, simulated):
     assert await embed(gw) == [["down/e", "up/prod"]]
 
 
+async def test_a_local_target_is_not_taken_for_a_host_of_the_same_name(gateway, simulated):
+    down = await simulated(faults=[Fault(status=503)])
+    gw = await gateway(down.toml("a") + '[routes.r]\ntargets = ["a/default"]\nfallbacks = ["local"]')
+    assert (await gw.chat({"model": "r", "input": "Hi"}, path="/v1/embeddings")).status == 503
+    [call] = await gw.calls()
+    assert [each["target"] for each in call["attempts"]] == ["a/default"]
+
+
 async def test_a_target_with_a_bad_key_is_logged_once_and_left_alone(route, caplog):
     gw = await route('pick = "in-order"', faults=[Fault(status=401)])
     assert await embed(gw, 3) == [["a/e", "b/e"], ["b/e"], ["b/e"]]
     [line] = [each.getMessage() for each in caplog.records if each.levelno == logging.WARNING]
     assert line.startswith("a/e (embeddings) is out of service") and "401" in line
+    async with gw.http.get("/api/status") as response:
+        health = (await response.json())["health"]
+    assert {name: each["reason"] for name, each in health.items()} == {"a/e": "bad key, for embeddings"}
 
 
 async def test_a_model_that_refuses_embeddings_stays_in_service_for_chat(route):
@@ -74,6 +86,36 @@ async def test_a_hung_target_is_rescued_and_its_attempt_is_counted(route):
         ("lost", True),
         ("ok", True),
     ]
+
+
+async def test_a_budget_buys_no_tier(gateway, simulated):
+    gw = await gateway(
+        (await simulated(ttft=0.02)).toml("a") + "models.e.tiers = { priority = 2 }\n"
+        '[routes.r]\ntargets = ["a/e"]\nbudget = { ttft_p95 = "5ms", max_extra_cost = 5 }'
+    )
+    assert max(map(len, await embed(gw, 12))) > 1
+    assert {each.get("tier") for call in await gw.calls() for each in call["attempts"]} == {None}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"input": [7] * 1000},
+        {"input": [[123456] * 500] * 2},
+        {"input": ["word" * 500] * 2},
+        {"input": [{"text": "word" * 1000}, {"image": "A" * 90_000}]},
+        {"messages": [{"role": "user", "content": "word" * 1000}]},
+    ],
+)
+async def test_every_form_of_input_is_measured(gateway, given):
+    dispatcher = (await gateway()).core.dispatcher
+    request = dispatcher.request("chat", {"model": "local", **given}, purpose="", embeds=True)
+    assert Estimate(request).likely == pytest.approx(1000, rel=0.02)
+
+
+async def test_no_output_is_held_against_a_targets_tpm(route):
+    gw = await route('pick = "in-order"\n[providers.a.models.e]\ntpm = 200')
+    assert await embed(gw, 3) == [["a/e"]] * 3
 
 
 async def test_calls_at_once_cannot_pass_a_keys_spend_limit(gateway, simulated):

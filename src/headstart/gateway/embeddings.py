@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 import msgspec
+from msgspec import structs
 
 from headstart.config.route import Route
 from headstart.core.errors import BrokenAnswer, CallError, Unsupported
@@ -47,11 +48,14 @@ class EmbeddingRoute:
     def __init__(self, route: Route, shared: BuildContext, state: LeverState) -> None:
         targets = [shared.target(name) for name in route.targets + route.fallbacks]
         kept = _interchangeable(targets)
-        reason = f"it does not give the embeddings of {model_of(kept[0])}"
+        reason = f"it does not give the embeddings of {_embedding_model(kept[0])}"
         self._passed_over = {target.name: reason for target in targets if target not in kept}
         # Asking a chat model for embeddings must not take it out of service for chat.
-        stats, spares = shared.stats.apart("embeddings"), targets[len(route.targets) :]
-        backends = [Backend(target, _handler(target, stats, shared), target in spares) for target in kept]
+        stats, spares = shared.stats.for_embeddings(), targets[len(route.targets) :]
+        backends = [
+            Backend(_without_tiers(target), _handler(target, stats, shared), target in spares)
+            for target in kept
+        ]
         services = replace(shared.services, state=state)
         self._router = Router(route, backends, StickyRouting(shared.pins), stats, services)
 
@@ -66,7 +70,17 @@ def _interchangeable(targets: Sequence[Target]) -> list[Target]:
     if not able:
         names = ", ".join(target.name for target in targets)
         raise Unsupported(f'{names} has no embeddings: name an embedding model, or "local"')
-    return [target for target in able if model_of(target) == model_of(able[0])]
+    return [target for target in able if _embedding_model(target) == _embedding_model(able[0])]
+
+
+def _embedding_model(target: Target) -> str:
+    """A local target gives the gateway's own vectors, whatever model it runs for chat."""
+    return model_of(target) if target.provider.endpoint else f"{target.name} in this gateway"
+
+
+def _without_tiers(target: Target) -> Target:
+    """No API sells embeddings in tiers, so a budget must not think that it bought one."""
+    return structs.replace(target, settings=structs.replace(target.settings, tiers={}))
 
 
 def _handler(target: Target, stats: StatsRegistry, shared: BuildContext) -> AttemptHandler:

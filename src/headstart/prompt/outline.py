@@ -21,6 +21,7 @@ _MEDIA_PARTS = frozenset(
 )
 CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 _VOLATILE = frozenset({*CACHE_MARKS, "id", "status"})
+_CHARS_PER_ID = 4  # so that each token id is estimated as one token
 
 
 class Passage(Struct, gc=False):
@@ -82,9 +83,9 @@ def messages_key(api: Api) -> str:
 def outline(request: Request) -> Outline:
     body, layout = request.body, apis.client(request.api).prompt
     key, system_key = layout.messages, layout.system or ""
-    if request.call.embeds:
-        return _texts_to_embed(body.get("input"))
     encode = slices.text_writer(request)
+    if request.call.embeds and "input" in body:  # some servers embed `messages` instead
+        return Outline("", [_to_embed(encode, body["input"])])
     tools = [_json(encode, body["tools"])] if body.get("tools") else []
     turns = [_turn(encode, "system", None, body[system_key], (system_key,))] if body.get(system_key) else []
     messages = body.get(key)
@@ -103,11 +104,16 @@ def outline(request: Request) -> Outline:
     return Outline(long_text.join(tools) if tools else "", turns)
 
 
-def _texts_to_embed(given: object) -> Outline:
-    """As one turn, to measure them by. No lever edits them."""
-    texts = [text for text in (given if isinstance(given, list) else [given]) if isinstance(text, str)]
-    text = long_text.join(texts, "\n")
-    return Outline("", [Turn("user", None, [], text, len(text))])
+def _to_embed(encode: AsText, given: object) -> Turn:
+    """All the inputs as one turn, to measure them by. No lever edits them."""
+    items = given if isinstance(given, list) and given else [given]
+    if isinstance(items[0], int | list):  # token ids: their JSON stands in, at the length of their text
+        ids = len(items) if isinstance(items[0], int) else sum([len(n) for n in items if type(n) is list])
+        size = ids * _CHARS_PER_ID
+        return Turn("user", None, [], size=size, other=long_text.cut(encode(items), 0, size).ljust(size))
+    texts = [item.get("text") if type(item) is dict else item for item in items]
+    text = long_text.join([text for text in texts if type(text) is str], "\n")
+    return Turn("user", None, [], text, len(text))
 
 
 def _message_turn(encode: AsText, message: JsonObject, key: str, index: int) -> Turn:

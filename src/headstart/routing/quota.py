@@ -180,7 +180,8 @@ def _prompt_tokens(request: Request) -> int:
 
 
 def _most_tokens(request: Request) -> int:
-    return _prompt_tokens(request) + (output_limit(request) or _USUAL_OUTPUT_TOKENS)
+    output = 0 if request.call.embeds else output_limit(request) or _USUAL_OUTPUT_TOKENS
+    return _prompt_tokens(request) + output
 
 
 @functools.lru_cache(maxsize=256)

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 State: TypeAlias = Literal["cooling_down", "out_of_quota", "bad_account", "retired"]
 
+FOR_EMBEDDINGS = " (embeddings)"  # after a target's name: they have a breaker of their own
+
 _STATES: dict[Cause, State] = {"quota": "out_of_quota", "account": "bad_account", "model_gone": "retired"}
 _SPACE, _KEPT_SECONDS, _KEPT_BYTES = "health.v1", 3600.0, 1 << 20
 _QUOTA_SECONDS = 60.0  # a pause may be as short as a second, and the limit outlast it
@@ -64,12 +66,16 @@ class HealthBoard:
     async def report(self) -> dict[str, TargetHealth]:
         """The targets that are out of service. A success ends that, as a quiet minute does a rate limit."""
         await self.refresh()
-        out, now = {target: news.health for target, news in self._news.items() if news.health}, time.time()
-        return {
-            target: health
-            for target, health in out.items()
-            if health.lasting or health.cause != "quota" or health.until + _QUOTA_SECONDS > now
-        }
+        out: dict[str, TargetHealth] = {}
+        for target, news in self._news.items():
+            if not (health := news.health) or _is_past(health):
+                continue
+            if target.endswith(FOR_EMBEDDINGS):  # routes and records know it by its plain name
+                health = msgspec.structs.replace(health, reason=f"{health.reason}, for embeddings")
+                out.setdefault(target.removesuffix(FOR_EMBEDDINGS), health)
+            else:
+                out[target] = health
+        return out
 
     async def refresh(self) -> None:
         """Act on what other workers have found out."""
@@ -134,3 +140,7 @@ class HealthBoard:
             return False
         self._logged.add((target, what))
         return True
+
+
+def _is_past(health: TargetHealth) -> bool:
+    return health.cause == "quota" and not health.lasting and health.until + _QUOTA_SECONDS <= time.time()

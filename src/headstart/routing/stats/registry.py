@@ -13,7 +13,7 @@ from headstart.core.services import Services
 from headstart.routing.learning import LessonBook
 from headstart.routing.quota import Quota
 from headstart.routing.stats.forecast import Sample
-from headstart.routing.stats.health import HealthBoard
+from headstart.routing.stats.health import FOR_EMBEDDINGS, HealthBoard
 from headstart.routing.stats.target_stats import Measure, TargetStats
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class StatsRegistry:
         self._services, self._workers = services, workers
         self.health, self.lessons = HealthBoard(services), LessonBook(services.store)
         self.routed = False  # whether any route acts on them
-        self._use: str | None = None
+        self._suffix = ""
         self._worker = uuid.uuid4().hex
         self._stats: dict[str, TargetStats] = {}
         self._counts: dict[str, int] = {}  # a report's key -> its count when last read or written
@@ -51,8 +51,7 @@ class StatsRegistry:
 
     def of(self, target: str, tier: str | None = None) -> TargetStats:
         """Each service tier is forecast apart."""
-        if label := self._use or tier:
-            target = f"{target} ({label})"
+        target = f"{target} ({tier}){self._suffix}" if tier else target + self._suffix
         stats = self._stats.get(target) or TargetStats(
             self._services.clock(), self.health.breaker(target), Quota(self._workers)
         )
@@ -60,10 +59,10 @@ class StatsRegistry:
             self._stats[target] = stats
         return stats
 
-    def apart(self, use: str) -> Self:
-        """A view for another use of the targets, whose speed and failures say nothing about chat."""
+    def for_embeddings(self) -> Self:
+        """A view for the targets' embeddings, whose speed and failures say nothing about chat."""
         view = copy.copy(self)
-        view._use = use
+        view._suffix = FOR_EMBEDDINGS
         return view
 
     async def restore(self) -> None:
