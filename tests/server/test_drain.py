@@ -7,6 +7,7 @@ import aiohttp
 import pytest
 
 from headstart.server.app import listening
+from headstart.server.process.connections import Acceptor, Capacity
 from headstart.server.process.sockets import bind
 from tests.support.gateway import ask
 from tests.support.waiting import eventually
@@ -64,6 +65,20 @@ async def test_a_proxys_open_connection_gets_one_last_call_and_is_told_so(gatewa
         writer.close()
         assert answer.startswith(b"http/1.1 " + status) and b"connection: close" in answer
     await stopping
+
+
+async def test_a_gateway_that_is_full_does_not_listen_again_once_stopped(gateway, monkeypatch):
+    monkeypatch.setattr(Capacity, "of_this_process", lambda _: Capacity(calls=1, connections=0))
+    gw, listened = await gateway(), []
+    monkeypatch.setattr(Acceptor, "_listen", lambda acceptor: listened.append(acceptor._listener.fileno()))
+    pause, paused = Acceptor._pause, asyncio.Event()
+    monkeypatch.setattr(Acceptor, "_pause", lambda acceptor: (pause(acceptor), paused.set()))
+    _, writer = await connect(gw)
+    await paused.wait()
+    await gw.stop()
+    await asyncio.sleep(0.05)
+    writer.close()
+    assert -1 not in listened  # which a closed socket has
 
 
 async def test_a_connection_that_is_being_opened_is_not_cut_midway(gateway, monkeypatch):

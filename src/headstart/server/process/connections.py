@@ -91,6 +91,8 @@ class Acceptor:
 
     def _pause(self) -> None:
         self._loop.remove_reader(self._listener)
+        if self._retry:
+            self._retry.cancel()
         self._retry = self._loop.call_later(_FULL_SECONDS, self._listen)
 
     async def _open(self, client: socket.socket) -> None:
