@@ -31,6 +31,22 @@ async def test_openai(gateway, simulated, batches, tmp_path):
     assert job.cost_usd == sum(call["cost_usd"] for call in await gw.calls()) == 8 / 2
 
 
+async def test_embeddings_come_only_from_the_routes_first_model(gateway, simulated, batches, tmp_path):
+    provider = await simulated()
+    vendor = await gateway(
+        provider.toml("sim") + '[routes.e]\ntargets = ["sim/e"]', folder=tmp_path / "vendor"
+    )
+    gw = await gateway(
+        f'[providers.openai]\nbase_url = "{vendor.url}/v1"\n{provider.toml("own")}'
+        '[routes.mixed]\ntargets = ["own/other", "openai/e"]\n'
+        '[routes.same]\ntargets = ["own/e", "openai/other", "openai/e"]'
+    )
+    client, lines = batches(gw), [{"model": route, "input": "Hi"} for route in ("mixed", "same")]
+    _, [mixed, same] = await client.finish(await client.begin(lines, "/v1/embeddings", metadata=HALF_PRICE))
+    assert "own/other has no half-price batch API" in mixed["error"]["message"]
+    assert same["response"]["body"]["model"] == "e"
+
+
 async def test_a_stored_response_is_continued_only_by_its_own_key(gateway, simulated, batches, tmp_path):
     provider = await simulated()
     route = '[routes.m]\ntargets = ["sim/m"]'

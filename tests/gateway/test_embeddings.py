@@ -88,6 +88,22 @@ async def test_a_hung_target_is_rescued_and_its_attempt_is_counted(route):
     ]
 
 
+async def test_an_attempt_that_times_out_is_counted(route):
+    gw = await route('pick = "in-order"\nrace = false\ntimeouts.total = "50ms"', ttft=600)
+    assert (await gw.chat({"model": "r", "input": [7] * 800}, path="/v1/embeddings")).status == 504
+    [call] = await gw.calls()
+    assert call["attempts"][0]["usage"]["input_tokens"] >= 800
+
+
+async def test_a_key_reserves_nothing_for_the_routes_other_models(gateway, simulated):
+    gw = await gateway(
+        (await simulated()).toml("a") + "models.e.prices = { input = 1, output = 0 }\n"
+        'models.m.prices = { input = 1e6, output = 0 }\n[routes.r]\ntargets = ["a/e", "a/m"]'
+    )
+    key = await make_key(gw, "app", spend_limit=0.5)
+    assert (await gw.chat({"model": "r", "input": "Hello"}, path="/v1/embeddings", headers=key)).status == 200
+
+
 async def test_a_budget_buys_no_tier(gateway, simulated):
     gw = await gateway(
         (await simulated(ttft=0.02)).toml("a") + "models.e.tiers = { priority = 2 }\n"

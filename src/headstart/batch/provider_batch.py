@@ -108,7 +108,7 @@ class ProviderBatch:
             raise Forbidden(f"half price needs a key that may use {route!r} and has no rate or spend limit")
         if key:
             await check_ownership(request, self._owners)
-        targets = gateway.dispatcher.routes.reach(route).targets
+        targets = gateway.dispatcher.routes.reach(request.call).targets
         target = next((each for each in targets if each.provider.kind in VENDORS), targets[0])
         vendor_for(target, gateway)  # refuses a target without a batch API
         if line.endpoint == EMBEDDINGS:

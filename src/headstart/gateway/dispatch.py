@@ -93,8 +93,8 @@ class Dispatcher:
         """Run any handler under the caller's limits, and record the call."""
         if request.call.options.background and self._shedder and self._shedder.refuses_background:
             raise self._shedder.refusal(background=True)
-        routes, name = self.routes, request.call.options.route
-        return run_call(handler, request, lambda: routes.reach(name), routes.shared)
+        routes = self.routes
+        return run_call(handler, request, lambda: routes.reach(request.call), routes.shared)
 
 
 BUDGET_HEADER = "x-headstart-budget"

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import structs
 
 from headstart.config.route import Route
-from headstart.core.errors import BrokenAnswer, CallError, Unsupported
+from headstart.core.errors import BrokenAnswer, CallError, TimedOut, Unsupported
 from headstart.core.events import Frames, Usage
 from headstart.core.handler import Answer, AttemptHandler, layer, only
 from headstart.core.record import AttemptRecord
@@ -47,7 +47,7 @@ class EmbeddingRoute:
 
     def __init__(self, route: Route, shared: BuildContext, state: LeverState) -> None:
         targets = [shared.target(name) for name in route.targets + route.fallbacks]
-        kept = _interchangeable(targets)
+        kept = self.targets = _interchangeable(targets)
         reason = f"it does not give the embeddings of {_embedding_model(kept[0])}"
         self._passed_over = {target.name: reason for target in targets if target not in kept}
         # Asking a chat model for embeddings must not take it out of service for chat.
@@ -100,11 +100,11 @@ async def _attempt(
             batch = await _relayed(upstream, request, attempt)
         else:
             batch = await embed_locally(embedder, request, attempt)
-    except CallError as error:
-        attempt.fail(error)
-        raise
-    except asyncio.CancelledError:  # the provider may bill it all the same
-        attempt.usage, attempt.estimated = Usage(input_tokens=Estimate(request).likely), True
+    except (CallError, asyncio.CancelledError) as error:
+        if isinstance(error, CallError):
+            attempt.fail(error)
+        if isinstance(error, TimedOut | asyncio.CancelledError):  # the provider may bill it all the same
+            attempt.usage, attempt.estimated = Usage(input_tokens=Estimate(request).likely), True
         raise
     finally:
         attempt.duration_ms = request.call.elapsed_ms() - attempt.started_ms

@@ -10,7 +10,7 @@ from headstart.access.limits import WorstCaseFanout
 from headstart.config.route import Route
 from headstart.core.errors import UnknownModel, UserError
 from headstart.core.handler import Answer, Handler
-from headstart.core.request import Request
+from headstart.core.request import Call, Request
 from headstart.core.state import LeverState
 from headstart.gateway.embeddings import EmbeddingRoute
 from headstart.pipeline import BuildContext, build_direct, build_route, direct_route
@@ -47,15 +47,18 @@ class Routes:
     def embed(self, request: Request) -> AbstractAsyncContextManager[Answer]:
         return self._embedding(request.call.options.route)(request)
 
-    def reach(self, name: str) -> WorstCaseFanout:
+    def reach(self, call: Call) -> WorstCaseFanout:
         """Where a call may go, and how many attempts it may pay for."""
+        name = call.options.route
         if name not in self.named:
             return WorstCaseFanout([self.shared.target(name)], attempts=1)
         route = self.named[name]
         tiers = [route.targets, route.easy.targets] if route.easy else [route.targets]
+        targets = self._embedding(name).targets if call.embeds else self._targets[name]
         hedges = route.race.max_extra != 0 if route.race else route.spends
-        races_itself = hedges and (route.budget is not None or any(len(tier) == 1 for tier in tiers))
-        return WorstCaseFanout(self._targets[name], attempts=(2 if races_itself else 1) * (1 + route.retries))
+        alone = call.embeds or any(len(tier) == 1 for tier in tiers)  # embeddings may leave it just one
+        races_itself = hedges and (route.budget is not None or alone)
+        return WorstCaseFanout(targets, attempts=(2 if races_itself else 1) * (1 + route.retries))
 
     def models(self) -> list[str]:
         aliases = [alias for route in self.named.values() for alias in route.aliases if "*" not in alias]
