@@ -40,7 +40,7 @@ ROUTE = '[routes.a]\ntargets = ["local"]\n'
             "[routes.gpt-6.1]",
             'routes.gpt-6.1: unknown key; put a name that has a dot in quotes, as in "gpt-6.1"',
         ),
-        ('server.port = "1"', "server.port: Expected int, got str (it is '1'); write it without quotes"),
+        ('server.port = "1"', "server.port: Expected int, got str (it is '1'); write a whole number"),
     ],
 )
 def test_an_error_gives_the_keys_path_and_the_mend(text, message):
@@ -64,6 +64,48 @@ def test_an_error_gives_the_keys_path_and_the_mend(text, message):
 )
 def test_hosts_and_origins_are_kept_as_clients_send_them(key, written, sent):
     assert getattr(parse_config(f'[server]\n{key} = ["{written}"]').server, key) == (sent,)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "budget.max_extra_cost",
+        "budget.max_fallback_share",
+        "race.max_extra",
+        "cache.similar.max_wrong",
+        "cache.similar.audit",
+        'easy.targets = ["local"]\neasy.keep_quality',
+    ],
+)
+@pytest.mark.parametrize(
+    ("written", "fix"),
+    [
+        ('"20%"', "for 20%, write 0.2$"),
+        ('"0.5 %"', "for 0.5%, write 0.005$"),
+        ('"20"', "for 20%, write 0.2$"),
+        ("20%\n", "0.2 for 20%$"),
+        ('"0.2"', "a plain number, without quotes"),
+    ],
+)
+def test_a_percentage_is_refused_with_the_share_to_write(key, written, fix):
+    with pytest.raises(UserError, match=fix):
+        parse_config(f"{ROUTE}{key} = {written}")
+
+
+@pytest.mark.parametrize(
+    ("line", "ending"),
+    [
+        ("race.max_extra = 2", "for 2%, write 0.02"),
+        ("budget.max_extra_cost = 150", "for 150%, write 1.5"),
+        ("race.max_extra = 500", "<= 1.0 (it is 500)"),
+        ("cache.similar.audit = 0", "> 0.0 (it is 0)"),
+        ("retries = 50", "<= 20 (it is 50)"),
+    ],
+)
+def test_a_number_out_of_range_is_taken_for_a_percentage_only_where_that_would_fit(line, ending):
+    with pytest.raises(UserError) as refusal:
+        parse_config(ROUTE + line)
+    assert str(refusal.value).endswith(ending)
 
 
 def test_units():

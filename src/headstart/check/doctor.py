@@ -10,6 +10,7 @@ from headstart.access import table as key_table
 from headstart.check.diagnosis import Checkup, symptom
 from headstart.check.targets import TargetChecks
 from headstart.config.load import DEFAULT_FILE, load_config
+from headstart.config.percentages import likely_percentages
 from headstart.config.schema import Config
 from headstart.config.server import is_loopback
 from headstart.core.errors import UserError
@@ -28,6 +29,7 @@ async def examine(file: Path | None, *, calls: bool, timeout: float) -> list[Che
         found = [Checkup(Path(config.file).name, "file", "ok", f"valid; routes: {len(config.routes)}")]
     else:
         found = [Checkup(DEFAULT_FILE, "file", "warning", "there is none", "`headstart init` writes one")]
+    found += [Checkup(found[0].subject, "share", "warning", *each) for each in likely_percentages(config)]
     found += await _check_stores(config, folder)
     return found + await TargetChecks(config, timeout).check(calls)
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
+from headstart.config.percentages import share_meant
 from headstart.config.schema import Config
 from headstart.config.syntax import hidden_fault
 from headstart.config.values import (
@@ -65,10 +66,7 @@ def parse_config(text: str, *, may_be_empty: bool = True, uses: Sequence[str] = 
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        line = re.search(r"at line (\d+)", str(error))
-        raise UserError(
-            f"not valid TOML: {error}{hidden_fault(text, int(line[1])) if line else ''}"
-        ) from error
+        raise UserError(f"not valid TOML: {error}{_syntax_advice(text, str(error))}") from error
     if not document and not may_be_empty:
         raise UserError("the file is empty; to go back to the defaults, write only [server] in it")
     _check_variables(document, (*uses, *_ALWAYS_USED))
@@ -84,6 +82,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     known = list(known)
     near = difflib.get_close_matches(word.lower(), known, n=1)
     return f"did you mean {near[0]!r}?" if near else f"use one of: {', '.join(known)}"
+
+
+def _syntax_advice(text: str, error: str) -> str:
+    if not (place := re.search(r"at line (\d+), column (\d+)", error)):
+        return ""
+    line, column = map(int, place.groups())
+    if re.search(r"\d\s*%$", text.split("\n")[line - 1][:column]):
+        return "; write a share with no % sign, as in 0.2 for 20%"
+    return hidden_fault(text, line)
 
 
 def _check_variables(document: dict[str, Any], uses: Sequence[str]) -> None:
@@ -214,8 +221,11 @@ def _explain(kind: Any, written: Any, error: msgspec.ValidationError) -> str:
         return f"{unknown[1]!r} is not a choice; {suggestion(unknown[1], _choices(kind))}"
     if "https?://" in problem:
         return "write a URL such as http://127.0.0.1:8000/v1, with no user name or password in it"
-    if re.match(r"Expected (int|float|bool), got str", problem):
-        return f"{problem} (it is {written!r}); write it without quotes, and not as a variable"
+    if share := share_meant(kind, written):
+        return f"this is a share, not a percentage; {share}"
+    if wanted := re.match(r"Expected (int|float|bool), got str", problem):
+        plain = {"int": "a whole number", "float": "a plain number", "bool": "true or false"}[wanted[1]]
+        return f"{problem} (it is {written!r}); write {plain}, without quotes and not as a variable"
     if problem.startswith("Expected array, got str"):
         return f"write a list, as in [{written!r}]"
     if problem.startswith("Expected object"):  # what it is may hold secrets

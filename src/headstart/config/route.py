@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from msgspec import Meta, field
 
-from headstart.config.values import Count, Duration, Share, Size, Table, Url
+from headstart.config.values import A_SHARE, Count, Duration, Share, Size, Table, Url
 from headstart.core.types import Api
 
 Pick: TypeAlias = Literal["fastest", "in-order", "cheapest"]
@@ -78,7 +78,7 @@ class Budget(Table):
     total_p99: Duration | None = None
     tps_p50: Annotated[float, Meta(gt=0)] | None = None
     total_up_to_tokens: Count | None = None  # longer answers do not count against the total-time objectives
-    max_extra_cost: Annotated[float, Meta(ge=0, le=100)] = 0.0  # over one standard attempt for each call
+    max_extra_cost: Annotated[float, Meta(ge=0, le=100), A_SHARE] = 0.0  # over one standard attempt a call
     max_fallback_share: Share = 0.0  # of calls, that a fallback may answer only to be on time
 
     @classmethod
@@ -101,8 +101,8 @@ DEFAULT_SIZE = Size(256 << 20)
 class Similar(Table):
     """The semantic cache: reuses the answer to a question that means the same."""
 
-    max_wrong: Annotated[float, Meta(gt=0, lt=1)] = 0.02
-    audit: Annotated[float, Meta(gt=0, le=1)] = 0.05  # the share of would-be hits that is checked instead
+    max_wrong: Annotated[float, Meta(gt=0, lt=1), A_SHARE] = 0.02
+    audit: Annotated[float, Meta(gt=0, le=1), A_SHARE] = 0.05  # of would-be hits, that is checked instead
     judge: str | None = None  # a model that says whether two differently worded answers agree
     max_entries: Annotated[Count, Meta(le=1_000_000)] = 100_000
 

@@ -7,8 +7,10 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
+A_SHARE = Meta(description="A share: write 0.2 for 20%.")  # editors show it, and errors go by it
+
 Count: TypeAlias = Annotated[int, Meta(ge=1)]
-Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
+Share: TypeAlias = Annotated[float, Meta(ge=0, le=1), A_SHARE]
 Url: TypeAlias = Annotated[str, Meta(pattern=r"^https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?([/?]\S*)?$")]
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -1,6 +1,7 @@
 """The gateway itself: it owns what outlives a reload, and swaps configurations under running calls."""
 
 import asyncio
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -13,6 +14,7 @@ from typing import Self
 from headstart.access.keyring import Keyring
 from headstart.access.limits import Limits
 from headstart.access.ownership import OWNERS_SPACE
+from headstart.config.percentages import likely_percentages
 from headstart.config.providers import ModelConfig
 from headstart.config.schema import Config
 from headstart.core.errors import UserError
@@ -40,6 +42,8 @@ from headstart.routing.stats.registry import StatsRegistry
 from headstart.routing.sticky import StickyTable
 from headstart.storage.database import Database
 from headstart.transport.client import Transport
+
+log = logging.getLogger(__name__)
 
 RETIRE_POLL_SECONDS = 0.2
 
@@ -172,6 +176,8 @@ class Gateway:
         self.config, self.registry, self.services, self.engines = config, registry, services, engines
         self.dispatcher, self._recorder = dispatcher, shared.recorder
         Upkeep(registry, config, self.upstream, warns=self._warns).start(services.tasks)
+        for effect, fix in likely_percentages(config) if self._warns else ():
+            log.warning("%s; %s", effect, fix)
 
     def _keep(self, record: CallRecord) -> None:
         if record.caller:
