@@ -71,3 +71,32 @@ async def test_a_route_named_for_a_target_keeps_to_its_output_limit(simulated, g
     _, b, gw = await named_for_its_second_target(simulated, gateway)
     await gw.chat({"model": "b/m", "input": "Hi", "max_output_tokens": 500}, path="/v1/responses")
     assert b.received[0].body["max_output_tokens"] == 100
+
+
+async def test_an_old_model_name_is_pointed_to_its_route_and_works_as_an_alias(simulated, gateway, tmp_path):
+    toml = (await simulated()).toml("sim") + UNRELATED + '[routes.r]\ntargets = ["sim/openai/oss"]\n'
+    gw = await gateway(toml)
+
+    async def refusal(model):
+        response = await gw.chat(ask(model))
+        assert response.status == 404
+        return (await response.json())["error"]["message"]
+
+    for model in ("openai/oss", "oss", "groq/oss"):
+        said = await refusal(model)
+        assert "route 'r'" in said and f'aliases = ["{model}"]' in said
+        assert ("_API_KEY" in said) == (model == "groq/oss")
+    assert "aliases" not in await refusal("openai/ss")
+    await reload(gw, tmp_path, toml + 'aliases = ["openai/oss"]')
+    assert (await gw.chat(ask("openai/oss"))).status == 200
+
+
+async def test_a_percentage_for_a_share_is_logged_at_start_and_at_reload(gateway, tmp_path, caplog):
+    toml = '[routes.r]\ntargets = ["local"]\nbudget.ttft_p95 = "1s"\nbudget.max_extra_cost = '
+    gw = await gateway(toml + "20")
+    for share in ("3", "5"):
+        await reload(gw, tmp_path, toml + share)
+    assert [line for line in caplog.messages if "max_extra_cost" in line] == [
+        "routes.r.budget.max_extra_cost = 20 allows 2,000% more spend; for 20%, write 0.2",
+        "routes.r.budget.max_extra_cost = 5 allows 500% more spend; for 5%, write 0.05",
+    ]

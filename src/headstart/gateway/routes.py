@@ -79,7 +79,25 @@ class Routes:
             for name, route in self.named.items():
                 if any(matches(model, alias) for alias in route.aliases):
                     return name
-        return self._registry.target(model).name
+        try:
+            return self._registry.target(model).name
+        except UnknownModel as error:
+            raise self._point_to_route(model, error) from None
+
+    def _point_to_route(self, model: str, error: UnknownModel) -> UnknownModel:
+        """An application may still send the name by which it called a route's model before."""
+        targets = [(name, target) for name, route in self.named.items() for target in route.all_targets]
+        same = [each for each in targets if each[1].endswith(f"/{model}")]
+        alike = [each for each in targets if each[1].rpartition("/")[2] == model.rpartition("/")[2]]
+        if not (found := same or alike):
+            return error
+        name, target = found[0]
+        advice = (
+            f"the route {name!r} has the target {target}: ask for {name!r}, "
+            f'or give that route aliases = ["{model}"] so that it answers to this name too'
+        )
+        # Under another provider's name, it may be that provider that is wanted.
+        return UnknownModel(f"unknown model {model!r}: {advice}" if same else f"{error}; but {advice}")
 
     def _targets_of(self, name: str, route: Route) -> list[Target]:
         """Also checks every other model that the route names."""
