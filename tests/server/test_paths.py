@@ -56,8 +56,38 @@ async def test_the_other_paths_need_a_key_and_open_no_admin_page(keyed):
     gw, _, key = keyed
     refusal = await gw.chat(ask("prod", max_tokens=9), path="/messages", headers={"api-key": "wrong"})
     assert refusal.status == 401 and (await refusal.json())["type"] == "error"
-    assert "www-authenticate" not in refusal.headers
+    assert "www-authenticate" not in refusal.headers and "x-headstart-target" not in refusal.headers
     statuses = [
         (await gw.http.get(path, headers={"api-key": key})).status for path in ("/metrics", "/openai/metrics")
     ]
     assert statuses == [403, 404]
+
+
+async def test_anthropics_client_with_the_base_url_of_openais(keyed):
+    gw, _, key = keyed
+    async with anthropic.AsyncAnthropic(base_url=f"{gw.url}/v1", api_key=key) as client:
+        assert (await client.messages.create(**ask("prod"), max_tokens=9)).content[0].text == "Hi"
+        assert (await client.messages.count_tokens(**ask("prod"))).input_tokens
+        assert (await client.models.retrieve("prod")).id == "prod"
+
+
+async def test_a_wrong_base_url_is_named_as_the_cause(keyed):
+    gw, _, key = keyed
+
+    async def reply(method, path):
+        response = await gw.http.request(method, path, headers={"api-key": key})
+        return response.status, "base URL" in await response.text()
+
+    for path in (
+        "/v1",
+        "/v1//chat/completions",
+        "/v1/chat/completions/chat/completions",
+        "/v1/messages/v1/messages",
+        "/v1/openai/deployments/prod/embeddings",
+        "/api/v1/chat/completions",
+        "/v1beta/openai/responses",
+    ):
+        assert await reply("POST", path) == (404, True), path
+    assert await reply("POST", "/v1/images/generations") == (404, False)
+    assert await reply("GET", "/v1/messages") == (405, False)
+    assert await reply("GET", "/api/keys/models") == (403, False)  # an admin's path, whatever it ends in

@@ -39,6 +39,21 @@ async def test_a_stream_to_an_http_1_0_client_is_not_chunked(gateway, simulated)
     assert stream.count(b"sim ") == 5 and b"\r" not in stream
 
 
+@pytest.mark.parametrize("path", ["chat/completions", "messages", "embeddings"])
+async def test_a_providers_error_names_its_target_in_a_header(gateway, simulated, path):
+    locked, gone = (Model(faults=[Fault(status=status, message="No")]) for status in (401, 404))
+    provider = await simulated({"locked": locked, "a/m": gone, "b/m": locked})
+    gw = await gateway(
+        provider.toml("sim") + '[routes.r]\ntargets = ["sim/a/m", "sim/b/m"]\npick = "in-order"'
+    )
+    # A route returns its most useful error, which here is not the last.
+    for model, status, target in [("sim/locked", 401, "sim/locked"), ("r", 404, "sim/a/m")]:
+        body = {"model": model, "input": "a"} if path == "embeddings" else ask(model, max_tokens=9)
+        reply = await gw.chat(body, path=f"/v1/{path}")
+        assert (reply.status, reply.headers["x-headstart-target"]) == (status, target)
+        assert (await reply.json())["error"]["message"] == "No"
+
+
 @pytest.mark.parametrize("stream", [False, True])
 async def test_keys_stay_on_their_own_side(gateway, simulated, stream, caplog):
     fault = Fault(status=401, message=f"Incorrect key {SECRET}")

@@ -178,6 +178,7 @@ class Refused(CallError):
     """The provider's own error, kept whole so that a client of the same API gets it unchanged."""
 
     code = "upstream_error"
+    target = ""  # whose it is
 
     def __init__(
         self,

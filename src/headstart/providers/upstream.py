@@ -23,7 +23,6 @@ from headstart.transport.timeouts import StreamTimeout
 from headstart.wire import apis
 from headstart.wire.chat.echo import EchoFilter
 from headstart.wire.messages.protocol import BETA_HEADER
-from headstart.wire.quirks import Host
 from headstart.wire.request.translate import Outgoing
 from headstart.wire.response.errors import read_error
 from headstart.wire.response.stream import AnswerReader, read_unary
@@ -109,7 +108,7 @@ class Upstream:
         redactor = _redactor_of(*authorization.secrets)
         if response.status >= 300:
             with closing(response):
-                raise await _refusal(api, response, redactor, body, self.target.quirks.host)
+                raise await _refusal(api, response, redactor, body, self.target)
         return response, redactor
 
 
@@ -170,7 +169,7 @@ class _Exchange(Relay):
                     else:
                         self._exhausted = True
         except Refused as error:  # it came after a 200
-            await _classified(error, self._request.raw or b"")
+            await _classified(error, self._request.raw or b"", self._upstream.target)
             raise
         self._progressed = self._meter.see(frames)
         if self._headers:
@@ -257,7 +256,7 @@ def _relayed(response: Response, redactor: Redactor) -> list[Header]:
 
 
 async def _refusal(
-    api: UpstreamApi, response: Response, redactor: Redactor, sent: bytes, host: Host | None
+    api: UpstreamApi, response: Response, redactor: Redactor, sent: bytes, target: Target
 ) -> Refused | BrokenAnswer:
     """The error that a reply other than a 2xx stands for."""
     if response.status < 400:
@@ -266,8 +265,10 @@ async def _refusal(
             reason=f"it redirects (status {response.status}), so check base_url",
         )
     body = redactor.error(await response.read_all())
-    return await _classified(read_error(api, response.status, _relayed(response, redactor), body, host), sent)
+    error = read_error(api, response.status, _relayed(response, redactor), body, target.quirks.host)
+    return await _classified(error, sent, target)
 
 
-async def _classified(error: Refused, sent: bytes) -> Refused:
+async def _classified(error: Refused, sent: bytes, target: Target) -> Refused:
+    error.target = target.name
     return await on_thread(classify, error, sent) if len(sent) > LARGE_BYTES else classify(error, sent)

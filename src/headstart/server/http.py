@@ -111,8 +111,12 @@ def call_headers(call: Call, upstream: Iterable[Header] = ()) -> list[Header]:
     headers = [*upstream, *call.reply_headers, ("x-headstart-call", record.id)]
     headers += [("x-headstart-cache", record.cache), ("server-timing", timing)]
     if target := record.target:
-        headers.append(("x-headstart-target", target if target.isascii() else quote(target)))
+        headers.append(("x-headstart-target", _printable(target)))
     return headers
+
+
+def _printable(target: str) -> str:
+    return target if target.isascii() else quote(target)
 
 
 def error_response(api: Api, error: CallError, call: Call | None = None) -> web.Response:
@@ -123,6 +127,8 @@ def error_response(api: Api, error: CallError, call: Call | None = None) -> web.
         content_type="application/json",
         headers=call_headers(call, upstream) if call else list(upstream),
     )
+    if isinstance(error, Refused) and error.target:  # its body stays as it came, and seldom says whose it is
+        response.headers["x-headstart-target"] = _printable(error.target)
     if error.retry_after is not None:
         response.headers.setdefault("retry-after", str(math.ceil(error.retry_after)))
     if isinstance(error, OverSpent) or error.cause == "policy":

@@ -15,7 +15,7 @@ from headstart.core.errors import CallError, Forbidden, InternalError, NotFound,
 from headstart.core.request import Call
 from headstart.gateway import Gateway
 from headstart.server.admin import page, signin
-from headstart.server.api.paths import is_client_path
+from headstart.server.api.paths import is_client_path, is_misdirected
 from headstart.server.http import client_api, error_response
 from headstart.server.process.drain import InFlight
 
@@ -26,6 +26,10 @@ REFUSED_CALL = web.RequestKey("refused_call", Call)  # one that was recorded, th
 
 _PROBES = ("/health", "/ready")
 _ASK_FOR_A_KEY = 'Basic realm="Headstart: any name, and a key as the password"'
+_CHECK_THE_BASE_URL = (
+    "; check the base URL. It is the gateway's address and /v1, to which a client adds a path such as "
+    "/chat/completions. Azure's clients take the address alone"
+)
 
 
 def guard(gateway: Gateway, in_flight: InFlight, on_loopback: bool) -> Middleware:
@@ -41,7 +45,8 @@ def guard(gateway: Gateway, in_flight: InFlight, on_loopback: bool) -> Middlewar
         except CallError as error:
             return _error_reply(request, error)
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
-            missing = NotFound(f"{request.method} {request.path} is not served here")
+            advice = _CHECK_THE_BASE_URL if is_misdirected(request) else ""
+            missing = NotFound(f"{request.method} {request.path} is not served here{advice}")
             missing.status = error.status
             return _error_reply(request, missing)
         except Exception as error:
@@ -78,7 +83,7 @@ async def _caller(http: web.Request, gateway: Gateway, on_loopback: bool) -> str
     if (on_loopback and not gateway.keys.required) or http.path in _PROBES:
         return ""
     key = presented_key(http, gateway)
-    if not is_client_path(http.path):
+    if not (is_client_path(http.path) or is_misdirected(http)):
         return await signin.operator(http, gateway, key)
     return signin.valid(key).name
 
