@@ -186,6 +186,10 @@ for _ in range(2):
 thread = threading.Thread(target=lambda: 1 / 0)
 thread.start()
 thread.join()
+texts = secret, f"{secret} and {secret}", f"a\\n\\n{secret}\\r{secret}\\n"
+first, *rest = (Refused(text, status=403, api="chat") for text in texts)
+(wrapper := KeyError()).__cause__ = Refused(f"b {secret}", status=404, api="chat")
+ours.error("tasks failed", exc_info=ExceptionGroup("", [first, ExceptionGroup("", [*rest, wrapper])]))
 raise OSError
 """
 
@@ -200,6 +204,8 @@ def test_trouble_is_logged_once_as_json_and_without_secrets():
         "route b failed",
         *["reloaded"] * 2,
         "ZeroDivisionError was not caught",
+        "tasks failed",
         "OSError was not caught",
     ]
+    assert logged[-2]["traceback"].count("status 403") == 3
     assert "status 400" in logged[2]["traceback"] and "SECRET" not in written

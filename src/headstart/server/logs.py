@@ -41,6 +41,7 @@ QUIET_SECONDS, MAX_KINDS = 300, 1000  # a line that could flood is not repeated 
 
 # A URL's login, path and query, as libraries write them. Any of these may be a key.
 _IN_A_URL = re.compile(r"(://|url: )(?:[^/\s]*@)?([^/?\s'\"]*)[^\s'\"]*")
+_GROUP_MARGIN = r"(?: +\| )?"  # which Python puts before each line of an exception in a group
 
 
 def configure_logging(settings: ServerConfig) -> None:
@@ -187,13 +188,23 @@ def _kind(record: logging.LogRecord) -> object:
 def _traceback(error: BaseException) -> str:
     """A failed call that stands in it gets our own words."""
     text, seen = "".join(traceback.format_exception(error)).rstrip(), set()
-    link: BaseException | None = error
-    while link and id(link) not in seen:
+    links: list[BaseException | None] = [error]
+    failures = []
+    while links:
+        if (link := links.pop()) is None or id(link) in seen:
+            continue
         seen.add(id(link))
+        links += [link.__cause__, link.__context__]
+        if isinstance(link, BaseExceptionGroup):
+            links += link.exceptions
         if isinstance(link, CallError):
-            name = type(link).__name__
-            text = text.replace(f"{name}: {link.message.rstrip()}", f"{name}: {link.for_log}")
-        link = link.__cause__ or link.__context__
+            failures.append(link)
+    # The longest first, since one message may begin with another.
+    for failure in sorted(failures, key=lambda each: -len(each.message)):
+        name = type(failure).__name__
+        lines = f"{name}: {failure.message}".rstrip().splitlines(keepends=True)
+        theirs = _GROUP_MARGIN.join(map(re.escape, lines))
+        text = re.sub(theirs, f"{name}: {failure.for_log}".replace("\\", r"\\"), text)
     return text
 
 
