@@ -20,6 +20,7 @@ from headstart.providers.auth.aws import AwsIdentity
 from headstart.testing import Fault, Model
 from tests.support.gateway import HEADSTART, headstart, write_config
 from tests.support.servers import free_port
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -148,9 +149,25 @@ def test_doctor_holds_targets_to_the_budget_unless_told_to_make_no_calls(simulat
     assert examined(toml.replace("LIMIT", "50ms"), no_calls=True)[0] == 0
     assert not provider.received
     status, checks = examined(toml.replace("LIMIT", "50ms"))
-    assert (status, checks["route r", "budget"]["status"]) == (1, "fault")
+    assert (status, checks["route r", "budget"]["status"], len(provider.received)) == (1, "fault", 3)
     status, checks = examined(toml.replace("LIMIT", "15s"))
-    assert (status, checks["sim/m", "price"]["status"]) == (0, "warning")
+    assert (status, checks["sim/m", "price"]["status"], len(provider.received)) == (0, "warning", 4)
+
+
+@pytest.mark.parametrize(("second", "verdict"), [(None, "ok"), (Fault(status=429), "warning")])
+def test_one_late_call_is_no_fault(simulated_in_thread, examined, second, verdict):
+    waits = [0.6]
+    provider = simulated_in_thread(ttft=lambda *_: waits.pop() if waits else 0, script=[None, second])
+    status, checks = examined(
+        provider.toml("sim") + '[routes.r]\ntargets = ["sim/m"]\nbudget.ttft_p95 = "500ms"'
+    )
+    assert (status, checks["route r", "budget"]["status"], len(provider.received)) == (0, verdict, 2)
+
+
+def test_doctor_warns_of_a_percentage_for_a_share(examined):
+    toml = '[routes.r]\ntargets = ["local"]\nbudget = { ttft_p95 = "1s", max_extra_cost = 20 }'
+    status, checks = examined(toml, no_calls=True)
+    assert (status, checks["headstart.toml", "share"]["fix"]) == (0, "for 20%, write 0.2")
 
 
 def test_doctor_reports_a_bad_file_and_a_retired_model(examined, monkeypatch):
@@ -267,6 +284,27 @@ def test_the_demo_leaves_no_folder_when_its_terminal_closes(tmp_path):
         demo.send_signal(signal.SIGHUP)
         demo.communicate()
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("command", "number"),
+    [
+        ("doctor", signal.SIGTERM),
+        ("bench", signal.SIGHUP),
+        ("rightsize cases.jsonl --route r", signal.SIGTERM),
+    ],
+)
+def test_a_command_that_is_stopped_leaves_no_folder(simulated_in_thread, tmp_path, command, number):
+    provider = simulated_in_thread(ttft=60)
+    write_config(tmp_path, provider.toml("sim") + '[routes.r]\ntargets = ["sim/m"]')
+    (tmp_path / "cases.jsonl").write_text('{"input": "Why?", "expected": "So."}')
+    (scratch := tmp_path / "scratch").mkdir()
+    environ = {**os.environ, "TMPDIR": str(scratch)}
+    with subprocess.Popen([*HEADSTART, *command.split()], cwd=tmp_path, env=environ) as running:
+        wait_until(lambda: provider.received or running.poll())
+        assert list(scratch.iterdir())
+        running.send_signal(number)
+    assert (running.returncode, list(scratch.iterdir())) == (-number, [])
 
 
 def test_the_demo_says_that_it_is_simulated_and_spends_only_in_its_second_part():

@@ -1,6 +1,7 @@
-"""`doctor`'s checks of providers, targets and routes, with one tiny call to each target."""
+"""`doctor`'s checks of providers, targets and routes, with one tiny call to each target that is on time."""
 
 import asyncio
+import math
 import os
 import re
 import time
@@ -20,6 +21,7 @@ from headstart.config.values import Duration
 from headstart.core.errors import BrokenAnswer, CallError, Refused, TimedOut, UserError
 from headstart.core.events import Usage
 from headstart.core.handler import collect
+from headstart.core.record import AttemptRecord
 from headstart.gateway import Gateway, WorkerId
 from headstart.pricing.prices import PriceBook
 from headstart.providers.auth.choose import Identities
@@ -35,6 +37,7 @@ from headstart.routing.admission import Limiters
 from headstart.routing.slo import Slos
 
 _QUESTION = {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16, "stream": True}
+_MOST_CALLS = 3  # to a target that is late: one slow call may be the very tail that a route hedges
 _EMBEDDING_MODEL = re.compile(r"embed|minilm|\b(bge|gte|e5|voyage)\b", re.I)  # which would refuse a question
 
 
@@ -61,6 +64,15 @@ def _embeds(target: Target) -> bool:
     return bool(_EMBEDDING_MODEL.search(f"{target.model} {target.settings.base_model or ''}"))
 
 
+def _ttft_limit_ms(route: Route) -> float:
+    """The loosest of its TTFT objectives, or infinity."""
+    return max((slo.seconds * 1000 for slo in Slos.of(route.budget).ttft if slo.seconds), default=math.inf)
+
+
+def _ttft_ms(attempt: AttemptRecord) -> float:
+    return (attempt.first_visible_ms or attempt.first_token_ms or attempt.duration_ms) - attempt.connect_ms
+
+
 def _lacks_key(provider: Provider) -> bool:
     """Whether it would be called with no key at its vendor's own address."""
     entry, endpoint = load_catalogue()[provider.kind], provider.endpoint
@@ -76,7 +88,7 @@ class TargetChecks:
         self._found: list[Checkup] = []
         self._prices = PriceBook(config)
         self._prices.facts.published = True  # unlike a call, this can wait for the price list to load
-        self._ttft_ms: dict[str, float] = {}  # of the targets that answered
+        self._ttft_ms: dict[str, list[float]] = {}  # of each call, for the targets that answered
 
     async def check(self, calls: bool) -> list[Checkup]:
         config = self._without_bad_providers()
@@ -195,7 +207,7 @@ class TargetChecks:
         ) as gateway:
             await self._warm_up(gateway, list(unique))
             self._found += await asyncio.gather(
-                *(self._call(gateway, each) for each in unique.values()),
+                *(self._call(gateway, each, self._limit_ms(each, targets)) for each in unique.values()),
                 *(self._reach(gateway, each) for each in unused),
             )
             answered = {unique[name].provider.name: unique[name].provider for name in self._ttft_ms}
@@ -208,24 +220,35 @@ class TargetChecks:
         with suppress(TimeoutError):  # the calls meet the same faults, and report them
             await asyncio.wait_for(asyncio.gather(*tokens, return_exceptions=True), self._timeout)
 
-    async def _call(self, gateway: Gateway, target: Target) -> Checkup:
+    def _limit_ms(self, target: Target, targets: dict[str, Target]) -> float:
+        """The TTFT within which it is on time for all of its routes."""
+        names = {written for written, each in targets.items() if each.name == target.name}
+        routes = [route for route in self._config.routes.values() if names.intersection(route.targets)]
+        return min(map(_ttft_limit_ms, routes), default=math.inf)
+
+    async def _ask(self, gateway: Gateway, target: Target) -> AttemptRecord:
+        embeds = _embeds(target)
+        body = {"model": f"doctor:{target.name}", **({"input": "OK"} if embeds else _QUESTION)}
+        request = gateway.dispatcher.request("chat", body, purpose="doctor", background=False, embeds=embeds)
+        request.call.deadline = request.call.arrived + self._timeout
+        await collect(gateway.dispatcher, request)
+        return request.call.record.attempts[-1]
+
+    async def _call(self, gateway: Gateway, target: Target, limit_ms: float) -> Checkup:
         try:
             if not target.provider.endpoint:
                 await gateway.engines.endpoint(target.model)  # its start is no part of its TTFT
-            embeds = _embeds(target)
-            body = {"model": f"doctor:{target.name}", **({"input": "OK"} if embeds else _QUESTION)}
-            request = gateway.dispatcher.request(
-                "chat", body, purpose="doctor", background=False, embeds=embeds
-            )
-            request.call.deadline = request.call.arrived + self._timeout
-            await collect(gateway.dispatcher, request)
+            attempt = await self._ask(gateway, target)
         except (CallError, UserError) as error:
             said = self._too_late if isinstance(error, TimedOut) else symptom(error)
             return Checkup(target.name, "call", "fault", said, remedy(target.provider, error))
-        attempt = request.call.record.attempts[-1]
-        first_ms = attempt.first_visible_ms or attempt.first_token_ms or attempt.duration_ms
-        ttft_ms = self._ttft_ms[target.name] = first_ms - attempt.connect_ms
-        timing = f"connected in {duration(attempt.connect_ms)}, first token {duration(ttft_ms)} later"
+        times = self._ttft_ms[target.name] = [_ttft_ms(attempt)]
+        with suppress(CallError):  # such as a rate limit that we caused: it has shown that it works
+            while min(times) > limit_ms and len(times) < _MOST_CALLS:
+                times.append(_ttft_ms(await self._ask(gateway, target)))
+        timing = f"connected in {duration(attempt.connect_ms)}, first token {duration(times[0])} later"
+        if again := times[1:]:
+            timing += f"; that was late, so it was asked again: {', '.join(map(duration, again))}"
         if attempt.first_token_ms and not attempt.first_visible_ms:
             timing += "; it was still reasoning at the end, so its real TTFT is longer"
         return Checkup(target.name, "call", "ok", f"the key and the model work; {timing}")
@@ -285,17 +308,18 @@ class TargetChecks:
             self._note(target.name, "price", "warning", message, f"set `prices` or `base_model` in {table}")
 
     def _check_budget(self, name: str, route: Route, targets: dict[str, Target]) -> None:
-        """One short call cannot show a percentile, but if none is on time the budget is hardly in reach."""
-        limits = [slo.seconds * 1000 for slo in Slos.of(route.budget).ttft if slo.seconds]
+        """A few calls cannot show a percentile, but if none is on time the budget is hardly in reach."""
+        limit = _ttft_limit_ms(route)
         names = [targets[each].name for each in route.targets if each in targets]
         timed = {each: self._ttft_ms[each] for each in names if each in self._ttft_ms}
-        if not (limits and timed):
+        if limit == math.inf or not timed:
             return
-        budget = f"its TTFT budget of {duration(max(limits))}"
-        late = [f"{each} ({duration(ms)})" for each, ms in timed.items() if ms > max(limits)]
+        budget = f"its TTFT budget of {duration(limit)}"
+        late = [f"{each} ({', '.join(map(duration, ms))})" for each, ms in timed.items() if min(ms) > limit]
         if not late:
             self._note(f"route {name}", "budget", "ok", f"every target that answered was within {budget}")
         else:
-            status: Status = "fault" if len(late) == len(timed) else "warning"
+            confirmed = all(len(times) == _MOST_CALLS for times in timed.values())
+            status: Status = "fault" if len(late) == len(timed) and confirmed else "warning"
             fix = "add a faster target or raise the budget; `headstart bench` measures the whole spread"
             self._note(f"route {name}", "budget", status, f"over {budget}: {', '.join(late)}", fix)

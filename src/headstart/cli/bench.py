@@ -14,6 +14,7 @@ from headstart.bench.results import BenchReport, to_json, total_cost
 from headstart.bench.runner import Contender, Runner
 from headstart.bench.workload import sizes_in_words
 from headstart.cli.options import seconds
+from headstart.cli.signals import until_stopped
 from headstart.config.load import load_config
 from headstart.core.errors import UserError
 from headstart.gateway import Gateway
@@ -79,7 +80,7 @@ def bench(
             return await _run(runner, runner.contenders(models, common_budget), stages, max_cost)
 
     allow_many_sockets()  # an overloaded server leaves thousands of calls open
-    results = uvloop.run(measure())
+    results = uvloop.run(until_stopped(measure()))
     _print(results, json)
     if html:
         html.write_text(report.html(results), encoding="utf-8")

@@ -10,6 +10,7 @@ import uvloop
 from headstart.check.diagnosis import Checkup, Status
 from headstart.check.doctor import examine
 from headstart.cli.options import print_json, seconds
+from headstart.cli.signals import until_stopped
 from headstart.render.lines import Line, Style, print_lines
 
 _STYLES: dict[Status, Style | None] = {"ok": None, "warning": "yellow", "fault": "red"}
@@ -19,6 +20,8 @@ def doctor(
     *, no_calls: bool = False, timeout: str = "20s", config: Path | None = None, json: bool = False
 ) -> None:
     """Check the file, the stores and every target, with one tiny call each. Exits with 1 on any fault.
+
+    A target that is over its route's TTFT budget gets up to two more calls, and is judged by the quickest.
 
     Parameters
     ----------
@@ -34,7 +37,7 @@ def doctor(
     logging.getLogger("headstart").setLevel(logging.CRITICAL)  # the findings say the same
     if not (allowed := seconds("--timeout", timeout)):
         sys.exit("headstart: --timeout must be more than zero")
-    checks = uvloop.run(examine(config, calls=not no_calls, timeout=allowed))
+    checks = uvloop.run(until_stopped(examine(config, calls=not no_calls, timeout=allowed)))
     faults = sum(each.status == "fault" for each in checks)
     if json:
         print_json({"ok": not faults, "checks": checks})

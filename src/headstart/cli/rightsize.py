@@ -8,6 +8,7 @@ from cyclopts import Parameter, validators
 
 from headstart.bench.gateways import private_gateway
 from headstart.cli.options import print_json
+from headstart.cli.signals import until_stopped
 from headstart.config.load import load_config
 from headstart.config.schema import Config
 from headstart.core.errors import UserError
@@ -91,7 +92,7 @@ def rightsize(
         page.check_writable(html)
     rows = read_cases(cases, Defaults(score, _text(system), _text(schema), judged=judge is not None))
     study = Study(route, settings.routes[route], rows, also, judge, shorten, min_quality, train)
-    findings = uvloop.run(_run(study, settings, max_tokens, concurrency, max_cost))
+    findings = uvloop.run(until_stopped(_run(study, settings, max_tokens, concurrency, max_cost)))
     if json:
         print_json(findings)
     else:

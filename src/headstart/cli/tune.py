@@ -10,6 +10,7 @@ from cyclopts import Parameter, validators
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from headstart.cli.options import print_json, seconds
+from headstart.cli.signals import until_stopped
 from headstart.config.engine import Engine
 from headstart.config.load import load_config, suggestion
 from headstart.config.schema import Config
@@ -65,7 +66,7 @@ def tune(
     bits = settings.bits or (16 if find_source(settings.model, loaded).is_gguf else DEFAULT_BITS)
     draft = draft_model and _as_given(draft_model)
     goal = Goal(name, settings, bits, seconds("--time", time), min_quality, draft)
-    findings = asyncio.run(_search(goal, workload, loaded))
+    findings = asyncio.run(until_stopped(_search(goal, workload, loaded)))
     if json:
         print_json(findings)
     else:
