@@ -3,23 +3,24 @@
 import asyncio
 import itertools
 import logging
-from collections import Counter
+from collections import Counter, deque
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from random import Random
 
 import pytest
 from pytest import approx
 
-from benchmarks.routing.world import Simulated, first_choice, virtual
+from benchmarks.routing.world import Simulated, extra, first_choice, virtual
 from benchmarks.routing.world import World as RouteWorld
 from headstart.core.errors import BrokenAnswer
 from headstart.core.handler import peek
 from headstart.providers.causes import classify
 from headstart.routing.quota import QuotaLimit
 from headstart.routing.stats.registry import StatsRegistry
-from headstart.testing import Fault, Model
+from headstart.testing import Fault, Model, lognormal
 from headstart.wire.response.errors import read_error
-from tests.support.calls import make_services
+from tests.support.calls import FlatPrices, make_services
 from tests.support.gateway import ask
 
 IN_ORDER = 'pick = "in-order"\n'
@@ -333,3 +334,54 @@ async def test_a_route_may_name_its_targets_without_their_providers(simulated, g
     gw = await gateway(provider.toml("sim") + "models = { a = {}, b = {} }\n" + route)
     replies = [await gw.chat(ask("r", f"Question {number}", stream=True)) for number in range(2)]
     assert [reply.headers["x-headstart-target"] for reply in replies] == ["sim/a", "sim/b"]
+
+
+def rate_limited(limit, random, **settings):
+    """A target with a slow tail, which refuses calls past its limit for a minute and sends no headers."""
+    taken, wait = deque(), lognormal(0.3, p95=0.9)
+
+    def ttft(request):
+        while taken and taken[0] < request.call.clock() - 60:
+            taken.popleft()
+        if len(taken) >= limit:
+            raise refusal(429, retry_after=2)
+        taken.append(request.call.clock())
+        return wait(request, random)
+
+    return Simulated(ttft, tokens=300, speed=1000, settings=settings)
+
+
+@pytest.mark.parametrize(
+    ("limit", "written", "learning"), [(100, {"rpm": 100}, 0), (1000, {"tpm": 45_000}, 0), (100, {}, 200)]
+)
+@virtual
+async def test_hedges_leave_the_rate_limit_to_calls(limit, written, learning, caplog):
+    random, services = Random(0), make_services(prices=FlatPrices({"sim/a": 1, "sim/b": 1}))
+    targets = {name: rate_limited(limit, random, **written) for name in "ab"}
+    world = World(targets, 'budget = { ttft_p95 = "500ms", max_extra_cost = 2 }', services)
+    records = (await world.arriving([0.5] * 500, itertools.repeat("four " * 200)))[learning:]
+    assert all(record.outcome == "ok" and record.ttft_ms < 5000 for record in records)
+    assert extra(records) > 0.05 and caplog.text.count("hedges at sim/a are held back") == 1
+
+
+@virtual
+async def test_hedges_leave_half_of_a_reported_limit_that_renews_all_at_once():
+    vendor = headers("x-ratelimit-{}-requests", "{reset}")
+    world = World({"a": Metered(vendor), "b": Metered(vendor)}, 'race = { head_start = "10ms" }')
+    records = await world.arriving([0.4] * 250)  # 25 in each window, where the two allow 40
+    assert all(record.outcome == "ok" and record.ttft_ms < 500 for record in records)
+    assert extra(records) > 0.2
+
+
+@virtual
+async def test_an_answer_that_was_under_way_does_not_end_a_rate_limit(caplog):
+    caplog.set_level(logging.INFO)
+    waits = iter([1.0, None])
+
+    def ttft(request):
+        if (wait := next(waits)) is None:
+            raise refusal(429, retry_after=30)
+        return wait
+
+    await World({"a": Simulated(ttft), "b": Simulated()}, IN_ORDER).arriving([0, 0.1])
+    assert "sim/a is out of service" in caplog.text and "back in service" not in caplog.text

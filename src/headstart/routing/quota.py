@@ -2,9 +2,13 @@
 
 There are two sources. `rpm` and `tpm` in the configuration are counted here, over a sliding minute. The
 provider's rate-limit headers say what is left of its own count, from which we take what has been sent since.
+
+Hedges get only what calls leave spare, since a hedge that takes a later call's place makes that call fail.
 """
 
 import functools
+import logging
+import math
 import re
 import time
 from collections import deque
@@ -25,11 +29,19 @@ from headstart.providers.causes import duration
 from headstart.providers.target import Target
 from headstart.wire.request.output_limit import output_limit
 
+log = logging.getLogger(__name__)
+
 _MINUTE = 60.0
 _WINDOW = _MINUTE + 0.5  # the provider counts a request a little later than we do
 _LOW = 0.02  # of a limit: with less left, other targets go first. Other clients draw on it too.
 _USUAL_OUTPUT_TOKENS = 256  # held against `tpm` while a request that sets no limit runs
 _MAX_ALLOWANCES = 16
+_FOR_HEDGES = 0.8  # of a limit: hedges stop once so much is in use,
+_UNREFILLED = 0.5  # or so much of one that gives nothing back until its reset
+_PACE_SECONDS = 10.0  # over which the pace of sending is averaged
+_REFUSALS, _REFUSAL_MEMORY = 2.5, 20  # so many 429s in about so many attempts show a limit
+_DOUBLING_SECONDS = 1800.0  # of a limit that was learned so, since it may have been raised
+_QUIET_SECONDS = 300.0  # between lines in the log
 _HEADER = re.compile(r"(?:x-|anthropic-)?ratelimit-(.*?)-?(limit|remaining|reset)-?(.*)")
 
 
@@ -62,6 +74,39 @@ class _Allowance(Struct, gc=False):
         return self.remaining - (sent - self.sent)
 
 
+class _Pace:
+    """How fast a target is being sent requests and tokens, and the limit that its 429s have shown."""
+
+    def __init__(self) -> None:
+        self.rpm = self.tpm = 0.0  # of late
+        self._last_minute = self._refusals = 0.0  # requests that it took, and that it did not
+        self._at = self._learned_at = -math.inf
+        self._learned = math.inf
+
+    def age(self, now: float) -> None:
+        kept = math.exp((self._at - now) / _PACE_SECONDS)
+        self._last_minute *= kept ** (_PACE_SECONDS / _MINUTE)
+        self.rpm, self.tpm, self._at = self.rpm * kept, self.tpm * kept, now
+
+    def count(self, now: float) -> None:
+        self.age(now)
+        self.rpm += _MINUTE / _PACE_SECONDS
+        self._last_minute += 1
+        self._refusals *= 1 - 1 / _REFUSAL_MEMORY
+
+    def count_tokens(self, tokens: int) -> None:
+        self.tpm += tokens * _MINUTE / _PACE_SECONDS
+
+    def refused(self, now: float) -> None:
+        self._last_minute, self._refusals = max(self._last_minute - 1, 0.0), self._refusals + 1
+        if self._refusals > _REFUSALS and now > self._learned_at + _MINUTE:
+            self._learned, self._learned_at = max(self._last_minute, 1.0), now
+
+    def learned_rpm(self, now: float) -> float:
+        doublings = (now - self._learned_at) / _DOUBLING_SECONDS
+        return self._learned * math.pow(2, doublings) if doublings < 8 else math.inf
+
+
 class Quota:
     """What one target has been sent lately, and what room that leaves. Each worker has an equal share."""
 
@@ -70,6 +115,7 @@ class Quota:
         self._recent: deque[_Sent] = deque()  # only with `rpm` or `tpm`
         self._recent_tokens = self._total_requests = self._total_prompt = 0
         self._allowances: dict[str, _Allowance] = {}
+        self.pace, self._logged_at = _Pace(), -math.inf
         self.reported_rpm: float | None = None  # the tightest limit on requests that the provider has told of
 
     def configured_wait(self, settings: ModelConfig, request: Request, now: float) -> float:
@@ -104,18 +150,46 @@ class Quota:
                 wait = wait or 0.0
         return wait
 
+    def admits_hedge(self, target: Target, request: Request, now: float) -> bool:
+        """If not, the call's record and the log say so."""
+        if self._has_spare(target, request, now):
+            return True
+        request.call.record.passed_over.setdefault(target.name, "its rate limit has no room for a hedge")
+        if now >= self._logged_at + _QUIET_SECONDS:
+            self._logged_at = now
+            log.warning("hedges at %s are held back, to leave its rate limit to calls", target.name)
+        return False
+
+    def _has_spare(self, target: Target, request: Request, now: float) -> bool:
+        settings, pace, share = target.settings, self.pace, _FOR_HEDGES / self._workers
+        pace.age(now)
+        if pace.rpm > min(share * (settings.rpm or math.inf), _FOR_HEDGES * pace.learned_rpm(now)):
+            return False
+        if self.configured_wait(settings, request, now):
+            return False
+        if settings.tpm and max(pace.tpm, self._recent_tokens) > share * settings.tpm:
+            return False
+        reserve = 1 - (_FOR_HEDGES if target.quirks.quota_refills else _UNREFILLED)
+        return all(
+            each.left(self._total_prompt if each.in_tokens else self._total_requests, now)
+            > reserve * each.limit
+            for each in self._allowances.values()
+        )
+
     def take(self, settings: ModelConfig, request: Request, now: float) -> _Sent:
         self._total_requests += 1
         self._total_prompt += _prompt_tokens(request) if self._allowances else 0
         sent = _Sent(
             now, _most_tokens(request) if settings.tpm else 0, self._total_requests, self._total_prompt
         )
+        self.pace.count(now)
         if settings.rpm or settings.tpm:
             self._recent.append(sent)
             self._recent_tokens += sent.tokens
         return sent
 
     def settle(self, sent: _Sent, tokens: int) -> None:
+        self.pace.count_tokens(tokens)
         if sent.tokens and self._recent and sent.total_requests >= self._recent[0].total_requests:
             self._recent_tokens += tokens - sent.tokens
             sent.tokens = tokens
@@ -168,6 +242,8 @@ class QuotaLimit:
                 yield answer
         except Refused as error:
             quota.read(sent, error.headers, clock())
+            if error.cause == "quota":
+                quota.pace.refused(clock())
             raise
         finally:
             if limited:

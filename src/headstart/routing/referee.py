@@ -98,16 +98,17 @@ class CallReferee:
     def may_hedge(self, hedge: Hedge) -> float:
         if self._choice.request.background:  # a prepared answer that nobody has taken yet
             return _UNTAKEN_SECONDS
-        route, call, ticket = self._route, self._choice.request.call, self._ticket
-        index, now = route.indexes[hedge.backend.target.name], call.clock()
+        route, request, ticket = self._route, self._choice.request, self._ticket
+        index, now = route.indexes[hedge.backend.target.name], request.call.clock()
         allowed = not route.cooling_down(index, now) and (route.hedging is None or route.hedging.affordable)
+        allowed = allowed and route.stats[index].quota.admits_hedge(hedge.backend.target, request, now)
         if allowed and (ticket is None or ticket.pay(index, hedge.tier)):
             if route.hedging:
                 route.hedging.spend()
             return 0.0
         if ticket and not route.hedging:
             return math.inf  # it was timed for the deadline; later, it would buy little
-        return max(_RETRY_SECONDS, (now - call.arrived) * _RETRY_SHARE)
+        return max(_RETRY_SECONDS, (now - request.call.arrived) * _RETRY_SHARE)
 
     def pick_rescue(self, running: Sequence[Attempt], untried: Sequence[Backend]) -> Backend | None:
         route = self._route

@@ -39,9 +39,10 @@ class CircuitBreaker:
             self.cooldown_until = now + self._cooldown
 
     def succeeded(self, began: float) -> None:
-        if self.lasting and began < self._opened_at:  # a long answer that was under way proves nothing
+        under_way = began < self._opened_at  # when the target was taken out, so it does not show a return
+        if self.lasting and under_way:
             return
-        if self.open:
+        if self.open and not under_way:
             self.close()
             self._notify(None)
         self._in_a_row = 0
@@ -63,8 +64,10 @@ class CircuitBreaker:
 
     def take_out(self, now: float, until: float, *, lasting: bool) -> None:
         self.open, self.cooldown_until = True, max(self.cooldown_until, until)
+        if lasting or not self.lasting:
+            self._opened_at = now
         if lasting:
-            self.lasting, self._opened_at, self._cooldown = True, now, max(self._cooldown, _FIRST_OUTAGE)
+            self.lasting, self._cooldown = True, max(self._cooldown, _FIRST_OUTAGE)
         else:
             self.retry_at = max(self.retry_at, until)
 
