@@ -186,6 +186,16 @@ async def test_each_model_is_reached_in_its_own_way_and_priced(cloud, gateway):
     )
 
 
+def test_billing_for_cancelled_answers_goes_by_the_host_and_can_be_overruled():
+    toml = """
+        providers.bedrock = { region = "us-east-1", models.own.bills_cancelled = false }
+        providers.box = { base_url = "http://127.0.0.1:1", models.m.base_model = "groq/openai/gpt-oss-120b" }
+    """
+    registry = Registry(parse_config(toml), {"AWS_BEARER_TOKEN_BEDROCK": "k"})
+    names = ["bedrock/global.anthropic.claude-haiku-5-5", "bedrock/own", "box/m"]
+    assert [bool(registry.target(name).settings.bills_cancelled) for name in names] == [True, False, False]
+
+
 async def test_a_deployment_has_its_base_models_quirks_and_price(cloud, gateway):
     openai = f'[providers.openai]\nbase_url = "{cloud.url}/v1"\n'
     gw = await gateway(tables(cloud) + openai + '[routes.r]\ntargets = ["azure/prod"]', environ={"KEY": "k"})

@@ -339,6 +339,25 @@ async def test_after_a_slow_day_a_budget_that_needs_many_cheap_hedges_is_kept_ag
     assert missed(await world.arriving([0.5] * 600)) < 0.05
 
 
+@pytest.mark.parametrize("in_full", ["a", "b", "ab"])
+@virtual
+async def test_the_ceiling_holds_where_a_cancelled_attempt_is_billed_in_full(in_full):
+    targets, services, spent, base = pair(0.3, tokens=200, speed=1000), priced(a=1, b=1), 0, 0
+    for name in in_full:
+        targets[name].settings = {"bills_cancelled": True}
+    records = await World(targets, budget(0.1), services).in_turn(300)
+    for record in records:
+        whole = record.serving.usage
+        billed = [whole if each.model in in_full else each.usage for each in record.attempts]
+        assert [each.usage.output_tokens for each in record.attempts] == [u.output_tokens for u in billed]
+        if not record.routing.rescued:
+            spent += sum(services.prices.cost("sim/a", usage) for usage in billed)
+            base += services.prices.cost("sim/a", whole)
+            assert spent <= 1.1 * base + 1e-9
+    lost = [each.model for record in records for each in record.attempts if each.outcome == "lost"]
+    assert len(lost) > 20 and set(lost) & set(in_full)
+
+
 @pytest.mark.parametrize("seed", [20, 30])
 @virtual
 async def test_the_debt_for_rescues_does_not_starve_the_hedges_that_would_spare_them(seed):

@@ -46,6 +46,7 @@ class ModelConfig(Table):
     tpm: Count | None = None  # and tokens
     weight: Annotated[float, Meta(ge=0, lt=1e9)] | None = None  # its share of a route's calls; others have 1
     tiers: dict[str, Multiple] = {}  # service tiers that a budget may buy, each with its price multiple
+    bills_cancelled: bool | None = None  # it finishes an answer that was cancelled, and charges for it
     base_model: str | None = None  # provider/model, whose quirks, limits and prices this deployment has
 
     def __post_init__(self) -> None:

@@ -54,6 +54,7 @@ class CatalogueEntry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     listing: str | None = None  # the path at which it describes its models
     tier_prices: dict[str, float] = {}  # each service tier's usual multiple, for models that publish none
     regional_prices: dict[str, float] = {}  # multiples outside the global region; the first pattern decides
+    bills_cancelled: bool = False  # as in `ModelConfig`; the source is OpenRouter's page on streaming
     shutdowns: dict[str, tuple[str, ...]] = {}  # patterns of models, by ISO date; "" where it is not known
 
     bare_names: tuple[str, ...] = ()  # patterns of the models that may be asked for without the provider

@@ -114,6 +114,7 @@ class Registry:
             *(_model_limits(each.written) for each in reversed(line[1:])),
             ModelConfig() if provider.endpoint else self._local_models[own.model],
             ModelConfig(max_concurrency=table.max_concurrency, max_queue=table.max_queue),
+            ModelConfig(bills_cancelled=own.entry.bills_cancelled or None),
             own.written,
         )
 

@@ -200,7 +200,7 @@ class CallReferee:
             route.short_answers.learn(route.indexes[attempts[0].target], attempts[0], self._within)
         winner = _winner_of(attempts)
         if winner and len(attempts) > 1:
-            _bound_unseen_output(attempts, winner)
+            self._estimate_unseen_output(winner)
         if self._ticket:
             self._ticket.settle(attempts, winner, self._note, route.tasks)
         if winner is None or request.call.options.only_reads:
@@ -219,6 +219,18 @@ class CallReferee:
                 route.rescuer.was_no_help(route.indexes[lost.target], lost.duration_ms / 1000)
         if winner.role == "hedge" or self._note.bought_tier or self._note.early_fallback:
             self._estimate_savings(winner)
+
+    def _estimate_unseen_output(self, winner: AttemptRecord) -> None:
+        """The winner shows how long the answer is that the other attempts had begun."""
+        route, length = self._route, winner.usage.output_tokens
+        for each in self._attempts:
+            if not each.estimated:
+                continue
+            settings = route.backends[route.indexes[each.target]].target.settings
+            if each.outcome == "lost" and settings.bills_cancelled:
+                each.usage.output_tokens = max(each.usage.output_tokens, length)
+            elif each.first_token_ms is None and winner.outcome == "ok":  # unstreamed: guessed from its time
+                each.usage.output_tokens = min(each.usage.output_tokens, length)
 
     def _estimate_savings(self, winner: AttemptRecord) -> None:
         """Compare the call with what its one standard attempt was forecast to do."""
@@ -245,13 +257,6 @@ class CallReferee:
         stats, choice = self._route.stats[index], self._choice
         forecast = stats.series["first_token"].forecast
         return forecast.at(stats.uncached(choice.prompt, choice.warmth.tokens[index])) if forecast else None
-
-
-def _bound_unseen_output(attempts: Sequence[AttemptRecord], winner: AttemptRecord) -> None:
-    """An unstreamed loser's output is guessed from its time. The winner shows how long the answer was."""
-    for each in attempts if winner.outcome == "ok" else ():
-        if each.estimated and each.first_token_ms is None:
-            each.usage.output_tokens = min(each.usage.output_tokens, winner.usage.output_tokens)
 
 
 def _winner_of(attempts: Sequence[AttemptRecord]) -> AttemptRecord | None:

@@ -184,7 +184,9 @@ class RouteForecast:
         sample, usage, options = _sample(call, call.serving or first), _usage(call), list[Option]()
         for offer, (timing, template) in zip(offers, templates, strict=True):
             if in_dollars:
-                cost, loser = (self._cost(offer, each) or 0.0 for each in (usage, Usage(usage.input_tokens)))
+                target = self._traffic.targets.get(offer.target)
+                lost = usage if target and target.settings.bills_cancelled else Usage(usage.input_tokens)
+                cost, loser = (self._cost(offer, each) or 0.0 for each in (usage, lost))
             else:
                 cost = loser = self._traffic.prices.multiple(offer.target, offer.tier)
             standard = options[template.target].cost if offer.tier else cost

@@ -52,7 +52,15 @@ class BudgetLever:
             # With no money at all, a fallback may still start early, for as many calls as it may answer.
             return Controller(budget, options, ceiling or budget.max_fallback_share, priced, services)
 
-        targets = [(each.target.name, each.target.settings.tiers, each.fallback) for each in backends]
+        targets = [
+            (
+                each.target.name,
+                each.target.settings.tiers,
+                each.target.settings.bills_cancelled,
+                each.fallback,
+            )
+            for each in backends
+        ]
         self.controller = services.state.keep("budget", (targets, budget, ceiling, priced), make)
 
     def admit(self, choice: Choice, *, hedged: bool) -> Ticket:

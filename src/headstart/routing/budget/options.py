@@ -73,6 +73,7 @@ class Options:
     ) -> None:
         self.names = [backend.target.name for backend in backends]
         self._fallbacks = [backend.fallback for backend in backends]
+        self.bills_cancelled = [bool(backend.target.settings.bills_cancelled) for backend in backends]
         self._tiers = [b.target.settings.tiers if buys_tiers and not b.fallback else {} for b in backends]
         self._registry, self.prices, self.hedges_targets = registry, prices, hedges_targets
         self.longest_answer = budget.total_up_to_tokens or math.inf
@@ -241,10 +242,8 @@ class Options:
             return replace(option, cost=multiple, loser_cost=multiple)
         cached = int(min(warm, shape.prompt) * stats.hit_rate) if stats.reports_cache else 0
         whole = Usage(input_tokens=shape.prompt, cached_tokens=cached, output_tokens=output)
-        cost, loser_cost = (
-            self.prices.cost(name, usage, shape.tier) or 0.0
-            for usage in (whole, Usage(input_tokens=shape.prompt))
-        )
+        lost = Usage(input_tokens=shape.prompt, output_tokens=output * self.bills_cancelled[option.target])
+        cost, loser_cost = (self.prices.cost(name, usage, shape.tier) or 0.0 for usage in (whole, lost))
         return replace(option, cost=cost, loser_cost=loser_cost)
 
     def _finished(self, option: Option, shape: Shape, least_cost: float) -> Option:

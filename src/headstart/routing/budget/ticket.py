@@ -94,13 +94,16 @@ class Ticket:
     def _most_extra(self, target: int, tier: str | None, leads: bool) -> float:
         """Less what the call itself is sure to earn: a longer answer costs more, and earns more too."""
         costs, share = self._costs, self._money.share
-        (lost, won), (leader_lost, _) = costs(target, tier), costs(self._standard, None)
+        (lost, won), (leader_lost, leader_won) = costs(target, tier), costs(self._standard, None)
         short, long = min(costs(target, None), costs(self._standard, None), key=itemgetter(1))
         if leads:
             unearned = max(lost - short - share * short, won - long - share * long)
             return max(0.0, unearned + share * self._advanced)
         earned = 0.0 if self._taken else share * (long - short)
-        return max(lost, leader_lost + lost - short, leader_lost + won - long - earned)
+        in_full = self._controller.options.bills_cancelled
+        if_it_wins = (leader_won if in_full[self._standard] else leader_lost) + won - long
+        if_it_loses = won if in_full[target] else lost
+        return max(lost, leader_lost + lost - short, max(if_it_wins, if_it_loses) - earned)
 
     def settle(
         self, attempts: Sequence[AttemptRecord], winner: AttemptRecord | None, note: RoutingNote, tasks: Tasks
