@@ -163,6 +163,7 @@ class Context(Table):
     history: Literal["drop", "summarize"] = "drop"
     summarizer: str | None = None  # by default, whichever target answered the conversation
     compress: bool = False
+    overflow: Literal["refuse", "send"] = "refuse"  # for a prompt that cannot be made to fit
 
     def __post_init__(self) -> None:
         if self.max_tokens is None and (self.history == "summarize" or not self.compress):

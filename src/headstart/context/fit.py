@@ -29,7 +29,7 @@ class ContextTooLong(BadRequest):
 
 
 class FitContext:
-    """The `context` lever. A prompt that still does not fit is refused before any provider is called."""
+    """The `context` lever. A prompt that still does not fit is refused or sent, as `overflow` says."""
 
     def __init__(self, inner: Handler, route: str, settings: Context, services: Services) -> None:
         self._inner, self._route, self._settings = inner, route, settings
@@ -73,7 +73,8 @@ class FitContext:
 
         trimmer = await off_loop(request, Trimmer, request, calibration.room_in(filled), self._compressor)
         trimmed = await trimmer.trim(summarizing=self._summaries is not None)
-        if (needed := calibration.at_least(trimmed.tokens)) > self._budget:
+        needed = calibration.at_least(trimmed.tokens)
+        if needed > self._budget and self._settings.overflow == "refuse":
             raise ContextTooLong(self._refusal(needed))
         if self._compressor:
             self._compressor.remember(request, trimmed.kept, trimmed.texts)
@@ -105,7 +106,8 @@ class FitContext:
             fix += ", or set context.compress"
         return (
             f"prompt is too long: about {needed} tokens must stay whole ({whole}), "
-            f"but route {self._route!r} has a context budget of {self._budget}; {fix}"
+            f"but route {self._route!r} has a context budget of {self._budget}; {fix}. "
+            'With context.overflow = "send", it would be sent as short as it can be'
         )
 
 

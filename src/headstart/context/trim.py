@@ -49,7 +49,7 @@ class Trimmer:
         self._summary_tokens = int(min(self._history.room * SUMMARY_SHARE, MAX_SUMMARY_TOKENS))
 
     async def trim(self, *, summarizing: bool) -> TrimmedPrompt:
-        """The gentlest trim that fits or, if none does, the hardest, which the caller then refuses."""
+        """The gentlest trim that fits or, if none does, the hardest."""
         has_budget = self._room < math.inf  # with none, documents are always compressed
         if has_budget and sum(self._sizes) <= self._room:
             return await self._trimmed(0, [], None, self._room)
