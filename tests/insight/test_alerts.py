@@ -10,6 +10,8 @@ from headstart.config.load import parse_config
 from headstart.config.route import Budget, Route
 from headstart.insight.alerts import burn
 from headstart.insight.alerts.alerter import Alerter
+from headstart.insight.reports.report import make_report
+from headstart.insight.reports.tables import print_report
 from headstart.ledger.rollup import roll_up
 from tests.ledger.records import BOX, attempt, call, refused, write
 
@@ -62,13 +64,33 @@ def test_a_medians_objective_can_fire_too():
 def test_an_alert_does_not_resolve_while_every_call_fails():
     def resolved(calls):
         rollups = roll_up(calls, {})
-        return [
-            each.text for each in burn.changes("support", Budget(ttft_p95=1), rollups, {"ttft_p95"}, 60, 20)
-        ]
+        alerts = burn.changes("support", Budget(ttft_p95=1), rollups, {"ttft_p95"}, 60, 20)
+        return [each.text for each in alerts if not each.firing]
 
     failures = [refused(time=0) for _ in range(50)]
     assert resolved(failures) == resolved([*failures, call(time=0)]) == []
     assert resolved([]) == ["had no calls to judge in the 30 min to 01 Jan 00:01 UTC"]
+
+
+async def test_quick_failures_fire_an_alert_of_their_own_and_mark_the_report(ledgers, caplog, capsys):
+    ledger, config = await ledgers(ROUTE), parse_config(f"{ROUTE}\n{BOX}")
+    alerter, failures = Alerter(config, ledger.database), [refused(route="<!here>") for _ in range(40)]
+    for each in failures:
+        each.attempts[0].status, each.attempts[0].cause = 503, "overload"
+    await write(ledger, [call(route="<!here>", ago=1) for _ in range(20)] + failures)
+    for _ in range(2):
+        await alerter.review()
+    [line] = caplog.messages
+    assert line.startswith("FIRING: errors of route <!here> are over budget: 40 of 60 calls failed")
+    assert "box/m is failing (server error, status 503)" in line
+
+    print_report(make_report(ledger.history, config, time.time() - 600, ["route"]), "10m")
+    printed = capsys.readouterr().out
+    assert "FAILING" in printed and "held" not in printed and "66.7% of the calls" in printed
+
+    await write(ledger, [call(route="<!here>", ago=-3600) for _ in range(30)])
+    await alerter.review(time.time() + 3600)
+    assert await alerter.firing() == []
 
 
 @pytest.fixture

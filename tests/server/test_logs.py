@@ -80,7 +80,7 @@ def test_a_target_that_hangs_is_logged_once_and_when_it_answers_again(caplog):
     assert not caplog.records
     hangs.observe(([hung(6000)] * 9 + [call()]) * 3)
     assert caplog.messages == [
-        "box/m may be hanging: it gave no output in 6s, and then the client left",
+        "box/m may be hanging: it gave no output in 2 attempts in a row, of up to 6s",
         "box/m answers again",
     ]
 

@@ -9,6 +9,7 @@ from headstart.core.types import Header, UpstreamApi
 Cause: TypeAlias = Literal[
     "account", "quota", "overload", "model_gone", "context_overflow", "unsupported", "policy", "malformed"
 ]
+TARGETS_FAULTS: tuple[Cause, ...] = ("account", "quota", "overload", "model_gone")
 
 
 class UserError(Exception):

@@ -11,6 +11,8 @@ from headstart.ledger.summary import Summary, summarize
 from headstart.render import units
 
 OBJECTIVES = ("ttft_p50", "ttft_p95", "ttft_p99", "tps_p50", "total_p50", "total_p95", "total_p99")
+ERRORS = "errors"  # the objective of an alert on failed calls, which every budget implies
+FAILURES_ALLOWED = 0.05  # with more failed calls than this share, a route is failing, however quick the rest
 
 
 class Verdict(Struct, kw_only=True):
@@ -24,6 +26,11 @@ class Verdict(Struct, kw_only=True):
     misses: int
     allowed: float  # the share of calls that may miss
     held: bool | None  # None without calls to judge by
+    failed: float = 0.0  # the share of all calls that the providers or the gateway failed
+
+    @property
+    def failing(self) -> bool:
+        return self.failed > FAILURES_ALLOWED
 
     @property
     def missed(self) -> float:
@@ -67,13 +74,17 @@ def _verdict(objective: str, limit: float, summary: Summary) -> Verdict:
         late = unanswered.above(limit)
         calls, misses = seen.count + late, seen.above(limit) + late
         observed = waited_quantile(seen, unanswered, percentile / 100) if calls else Quantile(None)
+    held, value = misses * 100 <= calls * (100 - percentile) if calls else None, observed.value
+    if held and value is not None:  # a sketch cannot tell the limit from the other values in its bucket
+        value = max(value, limit) if measure == "tps" else min(value, limit)
     return Verdict(
         objective=objective,
         limit=limit,
-        observed=observed.value,
+        observed=value,
         at_least=observed.at_least,
         calls=calls,
         misses=misses,
         allowed=(100 - percentile) / 100,
-        held=misses * 100 <= calls * (100 - percentile) if calls else None,
+        held=held,
+        failed=summary.failures / max(summary.calls, 1),
     )

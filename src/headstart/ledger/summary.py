@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, astuple
 
 from headstart.config.route import Budget
-from headstart.core.errors import TimedOut
+from headstart.core.errors import TARGETS_FAULTS, RateLimited, TimedOut
 from headstart.core.notes import RoutingNote
 from headstart.core.record import AttemptRecord, CallRecord
 from headstart.ledger.sketch import Sketch, compact, sketch_of
@@ -94,6 +94,8 @@ class Summary(Struct, array_like=True, gc=False):
     preparation_used_usd: float = 0.0
     preparation_saved_ms: float = 0.0
 
+    failures: int = 0  # the `errors` that were not the client's own doing
+
     @property
     def extra_share(self) -> float | None:
         """The spend on speed, as `max_extra_cost` counts it."""
@@ -141,6 +143,7 @@ class Tally:
         self._add_times(call)
         if call.outcome != "ok":
             sums.errors += call.outcome == "error"
+            sums.failures += is_failure(call)
             sums.cancelled += call.outcome == "cancelled"
         if call.cache != "off":
             self._add_lookup(call)
@@ -256,6 +259,15 @@ def summarize(calls: Iterable[CallRecord], budget: Budget | None = None) -> Summ
         for attempt in call.attempts:
             tally.add_attempt(attempt, call)
     return tally.summary()
+
+
+def is_failure(call: CallRecord) -> bool:
+    """Whether a provider or the gateway failed it. A bad request, or a key over its limit, does not count."""
+    if call.outcome != "error" or call.status is None:
+        return False
+    if call.status >= 500 or (call.status == RateLimited.status and call.attempts):
+        return True
+    return any(each.status == call.status and each.cause in TARGETS_FAULTS for each in call.attempts)
 
 
 def given_up(call: CallRecord) -> bool:

@@ -148,12 +148,13 @@ def test_a_tail_that_is_never_waited_out_is_still_seen():
     assert (advice.lever, advice.current_ms) == ("race", pytest.approx(1000))
 
 
-def test_a_missed_objective_puts_its_levers_first():
+def test_a_missed_objective_gets_the_levers_that_bear_on_it():
     scenario = app(model=STALLS | {"reply": 3000})
     budgeted = replace(scenario, lines='budget = { ttft_p95 = "1s" }')
 
     assert levers(advised(scenario)) == ["max_tokens", "race"]
-    assert levers(advised(budgeted)) == ["budget", "max_tokens"]
+    assert levers(advised(budgeted)) == ["budget"]  # cutting answers brings no first token sooner
+    assert "max_tokens" in levers(advised(replace(scenario, lines='budget = { total_p95 = "1s" }')))
 
 
 def test_a_lone_target_with_few_slots_is_not_raced_against_itself():
@@ -206,3 +207,20 @@ def test_the_prediction_for_long_turns_allows_for_their_being_dropped_whole(mess
     scenario = replace(app(turns, model={"ttft": 0.01}), lever="context")
 
     assert in_virtual_time(scenario, seed=0, count=30).held
+
+
+@pytest.mark.parametrize("text", ["```python\n" + "x = f(x)\n" * 1000 + "```", "word " * 2000], ids=len)
+def test_following_the_advice_on_context_fails_no_call_that_cannot_be_compressed(text):
+    scenario = app(lambda random: [f"Review {random.getrandbits(40)}:\n{text}"])
+    [advice] = advised(scenario, recorded(scenario, 20)).advice
+
+    def followed(lines):
+        changed = replace(scenario, lines=lines)
+        calls = recorded(changed, 3)
+        return {call.outcome for call in calls}, [each.message for each in advised(changed, calls).findings]
+
+    assert advice.estimated and "gains nothing" in advice.why
+    outcomes, [finding] = followed(advice.config)
+    assert outcomes == {"ok"} and "Only the application can shorten" in finding
+    outcomes, [finding] = followed(advice.config.replace(', overflow = "send"', ""))
+    assert outcomes == {"error"} and finding.startswith("100% of calls are refused")

@@ -2,6 +2,7 @@
 
 import tomllib
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,10 +10,11 @@ import pytest
 from benchmarks.routing import data
 from benchmarks.routing.world import Simulated, World, extra, in_virtual_time, ttft
 from headstart.config.load import parse_config
-from headstart.insight.advice.advisor import make_advice
+from headstart.insight.advice.advisor import make_advice, price_line
+from headstart.insight.advice.quotes import Quote
 from headstart.insight.advice.survival import fit_curve, smoothed
 from headstart.insight.advice.text import print_advice
-from headstart.insight.advice.verdicts import budget_line
+from headstart.insight.advice.verdicts import budget_line, remedy_of
 from headstart.insight.reports.figures import figures
 from headstart.ledger.recording import summarize as finish
 from headstart.ledger.summary import summarize
@@ -211,3 +213,32 @@ def test_a_verdict_on_first_tokens_says_so_if_the_clients_wait_for_whole_answers
     for record in records:
         record.stream = False
     assert "do not stream" in advised(records, line).quotes[0].verdict
+
+
+def test_reasoning_is_named_as_what_would_move_a_budget():
+    lines = 'targets = ["box/m"]\nbudget = { ttft_p95 = "500ms" }'
+    calls = [call(attempt(first_visible_ms=800), ttft_ms=800) for _ in range(30)]
+    for record in calls:
+        record.phases = {"first_token": 100, "first_visible": 700, "generation": 100}
+    report = on_box(lines, support=calls)
+    alert = price_line(parse_config(f"{BOX}[routes.support]\n{lines}"), "support", "ttft_p95", calls)
+    for text in report.quotes[0].levers[0], report.routes[0].message, alert:
+        assert '`output.reasoning_effort = "low"`' in text and "700ms" in text
+    # The route's effort is only a default, and these requests named their own.
+    overridden = on_box(f'{lines}\noutput.reasoning_effort = "low"', support=calls)
+    assert "in the requests themselves" in overridden.quotes[0].levers[0]
+
+
+@pytest.mark.parametrize("limit", range(495, 506))
+def test_a_budget_is_never_held_at_more_than_its_limit(limit):
+    calls = [call(ttft_ms=limit - 0.1) for _ in range(5)]
+    [quote] = on_box(f'targets = ["box/m"]\nbudget = {{ ttft_p95 = "{limit}ms" }}', support=calls).quotes
+    assert quote.held and quote.observed_ms <= limit
+
+
+def test_a_ceiling_that_is_used_up_is_not_also_said_to_be_enough():
+    seen = {"calls": 500, "held": False, "missed": 0.07, "observed_ms": 560, "at_least": False}
+    price = {"reachable": True, "extra_cost": 0.2, "predicted_ms": 500, "spent": 0.2, "recommended": 0.5}
+    quote = Quote(route="r", objective="ttft_p95", budget_ms=500, max_extra_cost=0.2, **seen, **price)
+    text = remedy_of(quote, SimpleNamespace(has_fixed_race=False, troubles={}))
+    assert "set `max_extra_cost = 0.5`" in text and "20%" not in text and "500ms" not in text

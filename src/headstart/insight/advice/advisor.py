@@ -13,12 +13,10 @@ from headstart.config.route import Budget, Route
 from headstart.config.schema import Config
 from headstart.core.errors import UnknownModel
 from headstart.core.record import CallRecord
-from headstart.insight.advice.findings import Finding, findings
+from headstart.insight.advice.findings import Finding, faults, findings
 from headstart.insight.advice.forecasts import attempts_by_offer
 from headstart.insight.advice.quotes import Quote, quote_budget
 from headstart.insight.advice.ranking import (
-    MIN_GAIN_MS,
-    MIN_GAIN_SHARE,
     Advice,
     Candidate,
     best_first,
@@ -26,8 +24,24 @@ from headstart.insight.advice.ranking import (
     table_of,
 )
 from headstart.insight.advice.speeds import target_speeds
-from headstart.insight.advice.traffic import METRICS, MIN_CALLS, Metric, Split, Traffic, split_calls
-from headstart.insight.advice.verdicts import budget_line, further_levers, price_of, verdict_of
+from headstart.insight.advice.traffic import (
+    METRICS,
+    MIN_CALLS,
+    MIN_GAIN_MS,
+    MIN_GAIN_SHARE,
+    Metric,
+    Split,
+    Traffic,
+    split_calls,
+)
+from headstart.insight.advice.verdicts import (
+    budget_line,
+    further_levers,
+    remedy_of,
+    unpredicted_levers,
+    verdict_of,
+)
+from headstart.insight.objectives import ERRORS
 from headstart.insight.reports.breakdown import app_phases, breakdown_of
 from headstart.ledger.queries import History
 from headstart.pricing.prices import PriceBook
@@ -138,6 +152,7 @@ class Diagnosis(Struct, kw_only=True):
     ttft_p95_ms: float | None = None
     total_p95_ms: float | None = None
     at_least: list[Metric] = []  # which of those two are lower bounds
+    unstreamed: int = 0  # calls whose whole answer counts as their first output, in `ttft_p95_ms`
     bottleneck: str | None = None
     ttft_bottleneck: str | None = None
     parts: list[PhaseTime] = []
@@ -171,6 +186,7 @@ def make_advice(
         found = [] if obstacle else list(candidates(traffic, quotes, everywhere))
         all_found += found
         result.quotes += [_worded(quote, traffic, best_first(found)) for quote in quotes]
+        result.findings += faults(traffic)
         result.findings += [] if obstacle else findings(traffic)
         result.routes.append(obstacle or _diagnosis(traffic, quotes, advised=bool(found)))
     idle = [name for name, route in config.routes.items() if route.budget and name not in calls]
@@ -182,18 +198,25 @@ def make_advice(
         result.message = f"No route or recorded call is named {only!r}; {suggestion(only, config.routes)}"
     elif not names:
         whose = "" if only is None else f" on route {only!r}"
-        result.message = f"Too little data: no calls are recorded{whose}, and a route needs {MIN_CALLS}."
+        result.message = f"Too little data: no chat calls are recorded{whose}, and a route needs {MIN_CALLS}."
     elif not all_found:
         result.message = result.routes[0].message
     return result
 
 
 def price_line(config: Config, route: str, objective: str, calls: Sequence[CallRecord]) -> str:
-    """For an alert: what holding a missed objective would take. `calls` are the route's, oldest first."""
+    """For an alert: what to do about a missed objective. `calls` are the route's, oldest first."""
     calls = list(filter(_is_a_clients, calls))
     [traffic], budget = _traffics(config, {route: calls}, [route]), config.routes[route].budget
+    if objective == ERRORS:
+        named = " ".join(f"{trouble.what}. {trouble.fix}" for trouble in traffic.troubles.values())
+        return named or traffic.failures.sentence
     quotes = quote_budget(traffic, budget, attempts_by_offer(calls)) if budget else []
-    return "".join(price_of(q, traffic) for q in quotes if q.objective == objective and q.held is False)
+    quote = next((each for each in quotes if each.objective == objective and each.held is False), None)
+    if quote is None:
+        return ""
+    levers = unpredicted_levers(traffic) if quote.reachable is False and objective != "tps_p50" else ()
+    return " ".join([remedy_of(quote, traffic), *(f"Try {lever}." for lever in levers)])
 
 
 def _traffics(
@@ -236,10 +259,9 @@ def _obstacle(traffic: Traffic) -> Diagnosis | None:
         message = "This configuration has no such route or target: name the gateway's own with --config."
         return Diagnosis(route=name, calls=count, status="not_configured", message=message)
     if traffic.records and not count:
-        message = (
-            "No call was answered: each failed, or its client gave up. "
-            "`headstart doctor` checks every target."
-        )
+        message = "No call was answered: each failed or was refused, or its client gave up."
+        if any(call.attempts for call in traffic.records):
+            message += " `headstart doctor` checks every target."
         return Diagnosis(route=name, calls=len(traffic.records), status="too_little_data", message=message)
     if count < MIN_CALLS:
         message = (
@@ -252,20 +274,30 @@ def _obstacle(traffic: Traffic) -> Diagnosis | None:
 
 def _diagnosis(traffic: Traffic, quotes: Sequence[Quote], *, advised: bool) -> Diagnosis:
     parts = parts_of(traffic)
-    opening = "No setting would help" if any(quote.held is False for quote in quotes) else "Nothing to gain"
-    nothing = f"{opening}: no lever that is off would save {MIN_GAIN_SHARE:.0%} and {MIN_GAIN_MS:.0f} ms."
     return Diagnosis(
         route=traffic.name,
         calls=len(traffic.calls),
         status="advised" if advised else "nothing_to_gain",
-        message="" if advised else nothing,
+        message="" if advised else _without_advice(traffic, quotes),
         ttft_p95_ms=round(traffic.waits.percentile("ttft"), 1),
         total_p95_ms=round(traffic.waits.percentile("total"), 1),
         at_least=[metric for metric in METRICS if traffic.is_lower_bound(metric)],
+        unstreamed=sum(not call.record.stream for call in traffic.calls),
         bottleneck=bottleneck(parts),
         ttft_bottleneck=bottleneck(part for part in parts if part.name != "generation"),
         parts=parts,
     )
+
+
+def _without_advice(traffic: Traffic, quotes: Sequence[Quote]) -> str:
+    enough = f"{MIN_GAIN_SHARE:.0%} and {MIN_GAIN_MS:.0f} ms"
+    if traffic.failures.sentence or traffic.down:
+        return "Mend what is failing, and then ask again."
+    if levers := list(unpredicted_levers(traffic)):
+        return " ".join([*(f"Try {lever}." for lever in levers), "The gain cannot be told from records."])
+    if any(quote.held is False for quote in quotes):
+        return f"No lever that is off would bring a missed objective {enough} nearer."
+    return f"Nothing to gain: no lever that is off would save {enough}."
 
 
 def _targets(names: Iterable[str], registry: Registry) -> dict[str, Target]:

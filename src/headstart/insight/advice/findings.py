@@ -1,6 +1,7 @@
 """Finds what slows a route but must be fixed in the application or at the provider, such as not streaming."""
 
 from collections import Counter
+from collections.abc import Iterator
 from statistics import median
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -8,13 +9,21 @@ from msgspec import Struct
 
 from headstart.cache.prefix.hints import shortest_prefix
 from headstart.config.route import Cache
+from headstart.core.errors import BadRequest
 from headstart.insight.advice.levers.prefix import repeated_prefixes
-from headstart.insight.advice.ranking import MIN_GAIN_MS
-from headstart.insight.advice.traffic import Traffic, UpstreamCall
+from headstart.insight.advice.traffic import MIN_GAIN_MS, Traffic, UpstreamCall
 from headstart.prompt.fingerprint import BLOCK_BYTES, split_hashes
 from headstart.render.units import duration
 
-Kind: TypeAlias = Literal["not_streaming", "strict_cache_key", "broken_prefix", "uncached_prefix"]
+Kind: TypeAlias = Literal[
+    "failed_calls",
+    "failing_target",
+    "long_prompt",
+    "not_streaming",
+    "strict_cache_key",
+    "broken_prefix",
+    "uncached_prefix",
+]
 
 MIN_SHARE = 0.1  # of a route's calls, for a finding to be reported
 
@@ -31,6 +40,37 @@ class Finding(Struct):
 class _Seen(NamedTuple):
     calls: int
     doing: str  # follows "N% of calls"
+
+
+def faults(traffic: Traffic) -> Iterator[Finding]:
+    """The findings that need no answered calls."""
+    name, failures = traffic.name, traffic.failures
+    if failures.sentence and not traffic.route.budget:  # or else its verdicts open with it
+        yield Finding(name, "failed_calls", failures.calls, failures.sentence)
+    for trouble in traffic.troubles.values():
+        yield Finding(name, "failing_target", trouble.attempts, f"{trouble.what}. {trouble.fix}")
+    if (seen := _long_prompt(traffic)) and (share := seen.calls / len(traffic.records)) >= MIN_SHARE:
+        yield Finding(name, "long_prompt", seen.calls, f"{share:.0%} of calls {seen.doing}")
+
+
+def _long_prompt(traffic: Traffic) -> _Seen | None:
+    context = traffic.route.context
+    if not (context and context.max_tokens):
+        return None
+    notes = [(call, call.context) for call in traffic.records if call.context]
+    if context.overflow == "refuse":
+        count = sum(call.status == BadRequest.status and not note.tokens_after for call, note in notes)
+        doing = (
+            "are refused, since their prompts cannot be cut to `context.max_tokens`. "
+            'Raise that, or set `context.overflow = "send"`.'
+        )
+    else:
+        count = sum(note.tokens_after > context.max_tokens for _, note in notes)
+        doing = (
+            "have prompts that cannot be cut to `context.max_tokens`, such as code or one long question. "
+            "Only the application can shorten those."
+        )
+    return _Seen(count, doing) if count else None
 
 
 def findings(traffic: Traffic) -> list[Finding]:

@@ -103,13 +103,18 @@ class RouteForecast:
         self._own, self._everywhere = attempts_by_offer(self.calls), everywhere
         self._timings: dict[Offer, _Timing | None] = {}
         self._longest_answer = (route.budget and route.budget.total_up_to_tokens) or float("inf")
-        self.offers = [Offer(name) for name in traffic.targets] + [
+        # Errors leave no waits, so a target that only fails would pass for an untried one.
+        failing = {name for name, trouble in traffic.down.items() if not trouble.silent}
+        failing -= {self.usual.target} if self._own else set()
+        targets = {name: target for name, target in traffic.targets.items() if name not in failing}
+        targets = targets or dict(traffic.targets)
+        self.offers = [Offer(name) for name in targets] + [
             Offer(name, tier)
-            for name, target in traffic.targets.items()
+            for name, target in targets.items()
             for tier, multiple in target.settings.tiers.items()
             if multiple >= 1
         ]
-        self.reserves = [Offer(name) for name in traffic.fallbacks][:1]
+        self.reserves = [Offer(name) for name in traffic.fallbacks if name not in failing][:1]
 
     @cached_property
     def usual(self) -> Offer:

@@ -63,6 +63,7 @@ class Quote(Struct, kw_only=True):
     calls: int
     held: bool | None
     missed: float  # the share of those calls
+    failed: float = 0.0  # the share of the route's calls that the providers or the gateway failed
     observed_ms: float | None
     at_least: bool  # calls timed out or were abandoned, so `observed_ms` is a lower bound
     max_extra_cost: float  # today's ceiling
@@ -86,8 +87,10 @@ def quote_budget(traffic: Traffic, budget: Budget, everywhere: Attempts) -> list
     forecast = RouteForecast(traffic, everywhere)
     quotes, verdicts = [], judge(budget, recent)
     easy = all(each.held and each.missed <= _EASY * each.allowed for each in verdicts if each.calls)
+    easy = easy and not traffic.failures.sentence
     for verdict in verdicts:
         quote = _observed(traffic.name, verdict, today, recent)
+        quote.failed = round(traffic.failures.share, 4)
         if len(forecast.calls) >= MIN_CALLS and verdict.objective == "tps_p50":
             _quote_speed(quote, traffic)
         elif len(forecast.calls) >= MIN_CALLS:
@@ -177,7 +180,8 @@ def _quote_time(quote: Quote, slo: Slo, traffic: Traffic, forecast: RouteForecas
     quote.predicted_ms, quote.best_ms = round(1000 * today, 1), round(1000 * min(best, today), 1)
     quote.frontier = _frontier(calls, slo, unlimited, best, longest)
     usable = forecast.offers + forecast.reserves * bool(budget.max_fallback_share)
-    quote.untried = [str(offer) for offer in usable if forecast.answers(offer) < MIN_ANSWERS]
+    unknown = (offer for offer in usable if forecast.answers(offer) < MIN_ANSWERS)
+    quote.untried = [str(offer) for offer in unknown if offer.target not in traffic.down]
     if not holding.held:
         quote.extra_cost = quote.spent if quote.held else None
         return
@@ -229,6 +233,7 @@ def _cheaper(
     """The cheapest target, of any route, that would keep every objective with one attempt a call."""
     bill = sum(call.cost_usd or 0 for call in forecast.calls)
     offers = [offer for offer in everywhere if not offer.tier and offer != forecast.usual]
+    offers = [offer for offer in offers if offer.target not in traffic.troubles]
     costs = {offer: cost for offer in offers if (cost := forecast.dollars(offer)) is not None}
     for offer in sorted(costs, key=costs.__getitem__):
         if costs[offer] >= (1 - _WORTH_SAVING) * bill:

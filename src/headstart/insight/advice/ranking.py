@@ -11,10 +11,8 @@ from headstart.insight.advice.forecasts import Attempts
 from headstart.insight.advice.levers import LEVERS, hedging
 from headstart.insight.advice.levers.change import Change
 from headstart.insight.advice.quotes import Quote
-from headstart.insight.advice.traffic import METRICS, Metric, Traffic, Waits
+from headstart.insight.advice.traffic import METRICS, MIN_GAIN_MS, MIN_GAIN_SHARE, Metric, Traffic, Waits
 
-# A gain under either of these is lost in the noise of the calls that it was worked out from.
-MIN_GAIN_SHARE, MIN_GAIN_MS = 0.1, 20.0
 _TIE = 0.95  # a gain of this share of the best counts as equal to it
 
 
@@ -55,6 +53,8 @@ def candidates(traffic: Traffic, quotes: Sequence[Quote], everywhere: Attempts) 
     for replay in LEVERS:
         if (change := replay(traffic)) is None:
             continue
+        if change.metric and change.metric not in missed and (missed or traffic.failures.sentence):
+            continue  # it would change answers, and mend nothing that is wrong
         before, after = traffic.waits, change.warm_waits or change.waits
         tails = {metric: _tail_gain(before, after, metric) for metric in METRICS}
         overall = {metric: _overall_gain(before, after, metric) for metric in METRICS}
@@ -141,8 +141,8 @@ def _hedging_advice(traffic: Traffic, offer: hedging.BudgetChange) -> Advice:
         predicted_p50_ms=min(median, round(offer.predicted_ms, 1)),
         calls_helped=round(offer.calls_helped, 3),
         estimated=True,
-        why=offer.why,
-        extra_cost=f"about {offer.extra_cost:.0%} more, spent on the calls that would be late",
+        why=offer.why + "".join(f" Mend {name} first: that may be enough." for name in traffic.down),
+        extra_cost=f"about {offer.extra_cost:.0%} on top of today's bill, for calls that would be late",
         extra_cost_usd=None if bill is None else round(offer.extra_cost * bill, 6),
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from headstart.insight.advice.advisor import AdviceReport, Diagnosis
 from headstart.insight.advice.quotes import Quote
 from headstart.insight.advice.ranking import Advice
+from headstart.insight.objectives import FAILURES_ALLOWED
 from headstart.render.lines import Line, print_lines
 from headstart.render.units import AT_LEAST_NOTE, bound, dollars, duration
 
@@ -46,23 +47,22 @@ def _lines(report: AdviceReport) -> Iterator[Line]:
 
 
 def _quote(quote: Quote) -> Iterator[Line]:
-    yield Line(f"{quote.route}, {quote.objective}: {quote.verdict}", "red" if quote.held is False else "bold")
+    bad = quote.held is False or quote.failed > FAILURES_ALLOWED
+    yield Line(f"{quote.route}, {quote.objective}: {quote.verdict}", "red" if bad else "bold")
     if quote.levers:
         yield Line("  What would move it:")
         yield from (Line(f"  - {lever}") for lever in quote.levers)
     if len(quote.frontier) > 1 and not quote.easy:
         points = quote.frontier[:: -(len(quote.frontier) // _FRONTIER_SHOWN + 1)][::-1]
-        shown = [quote.frontier[0], *(point for point in points if point.extra_cost)]
+        shown = [quote.frontier[0], *(point for point in points if round(point.extra_cost, 2))]
         prices = ", ".join(f"{_time(point.ms, True)} at {point.extra_cost:.0%}" for point in shown)
         yield Line(f"  By extra spend: {prices}.", "dim")
     yield Line()
 
 
 def _route(route: Diagnosis) -> Iterator[Line]:
-    ttft = bound(duration(route.ttft_p95_ms), "ttft" in route.at_least)
-    tails = f"; p95 TTFT {ttft}, total {bound(duration(route.total_p95_ms), 'total' in route.at_least)}"
     calls = "1 call" if route.calls == 1 else f"{route.calls:,} calls"
-    yield Line(f"{route.route}: {calls}{tails if route.parts else ''}", "bold")
+    yield Line(f"{route.route}: {calls}{_tails(route) if route.parts else ''}", "bold")
     if route.parts:
         width = max(len(part.name) for part in route.parts)
         yield Line(f"  {'':{width}}  {'usual':>8}  {'slow':>8}", "dim")
@@ -77,6 +77,17 @@ def _route(route: Diagnosis) -> Iterator[Line]:
         yield Line(f"  {route.message}")
 
 
+def _tails(route: Diagnosis) -> str:
+    """A budget's TTFT is the provider's first token, which a client that does not stream never sees."""
+    first = bound(duration(route.ttft_p95_ms), "ttft" in route.at_least)
+    total = bound(duration(route.total_p95_ms), "total" in route.at_least)
+    if route.unstreamed == route.calls:
+        return f", none streamed; p95 total {total}"
+    if route.unstreamed:
+        return f", {route.unstreamed:,} not streamed; p95 wait for any output {first}, total {total}"
+    return f"; p95 TTFT {first}, total {total}"
+
+
 def _explained(part: str | None) -> str:
     return f"{part} ({_MEANINGS.get(part or '', 'the application, before it called')})"
 
@@ -86,7 +97,8 @@ def _advice(rank: int, advice: Advice) -> Iterator[Line]:
     p95 = f"{now} -> {_time(advice.predicted_ms, advice.estimated)}"
     p50 = f"{duration(advice.current_p50_ms)} -> {_time(advice.predicted_p50_ms, advice.estimated)}"
     tail = f"p{advice.percentile} {_METRICS[advice.metric]} {p95}"
-    gains = f"{tail}, p50 {p50}; {advice.calls_helped:.0%} of calls get faster"
+    helped = f"{advice.calls_helped:.0%}" if advice.calls_helped >= 0.01 else "under 1%"
+    gains = f"{tail}, p50 {p50}; {helped} of calls get faster"
     yield Line(f"{rank}. {advice.lever} on {advice.route}: {gains}", "bold")
     yield Line(f"   {advice.why}")
     usd = advice.extra_cost_usd

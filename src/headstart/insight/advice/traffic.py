@@ -15,6 +15,7 @@ from headstart.config.route import Route
 from headstart.core.events import Usage
 from headstart.core.record import CallRecord
 from headstart.core.services import Prices
+from headstart.insight.advice.failures import Failures, Trouble, failures_of, troubles_of
 from headstart.insight.advice.speeds import AttemptRun, Floats, TargetSpeed
 from headstart.ledger.percentiles import NOTICEABLE
 from headstart.providers.target import Target
@@ -23,6 +24,8 @@ Metric: TypeAlias = Literal["ttft", "total"]
 
 METRICS: tuple[Metric, ...] = ("ttft", "total")
 MIN_CALLS = 20  # with fewer, no call lies beyond p95
+# A gain under either of these is lost in the noise of the calls that it was worked out from.
+MIN_GAIN_SHARE, MIN_GAIN_MS = 0.1, 20.0
 _OWN_WORK = ("gateway", "cache", "easy", "assembly")
 
 
@@ -118,6 +121,26 @@ class Traffic:
     @cached_property
     def answered_upstream(self) -> list[UpstreamCall]:
         return [call for call in self.upstream if call.record.outcome == "ok"]
+
+    @cached_property
+    def failures(self) -> Failures:
+        return failures_of(self.records)
+
+    @cached_property
+    def troubles(self) -> dict[str, Trouble]:
+        """By target, of those that the route still has."""
+        used = {*self.targets, *self.fallbacks, *(self.route.easy.targets if self.route.easy else ())}
+        return {name: trouble for name, trouble in troubles_of(self.records).items() if name in used}
+
+    @property
+    def down(self) -> dict[str, Trouble]:
+        return {name: trouble for name, trouble in self.troubles.items() if trouble.down}
+
+    def slow_ms(self, phase: str) -> float:
+        """A phase's p95, or 0 if it is a small part of the wait for a first word."""
+        times = floats(getattr(call.split, phase) for call in self.calls)
+        ms = float(np.quantile(times, 0.95)) if self.calls else 0.0
+        return ms if ms >= MIN_GAIN_MS and ms >= MIN_GAIN_SHARE * self.waits.percentile("ttft") else 0.0
 
     @property
     def metric(self) -> Metric:

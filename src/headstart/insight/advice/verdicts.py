@@ -12,25 +12,52 @@ from headstart.insight.advice.traffic import MIN_CALLS, Traffic
 from headstart.render import units
 
 _TRIAL_CEILING = 0.1  # enough for a route to try a tier
-_UNSTREAMED = "Most of its clients do not stream, and wait for the whole answer: `total_p95` budgets that."
+_NEXT_TO_NOTHING = 0.005  # of extra spend
+_ABOUT = 1.02  # times this close look alike
+_ONLY_A_CEILING = "That leaves a margin, and the route spends only what it needs."
 
 
 def verdict_of(quote: Quote, traffic: Traffic) -> str:
-    limit = _shown(quote, quote.budget_ms)
+    limit, failures = _shown(quote, quote.budget_ms), traffic.failures.sentence
     if quote.held is None:
-        return f"{limit}: no call could be measured yet."
+        return failures or f"{limit}: no chat call could be measured yet."
     if quote.held:
         observed = units.bound(_shown(quote, quote.observed_ms), quote.at_least)
-        spent = f"{_share(quote.spent)} extra spend" if quote.spent >= 0.005 else "next to no extra spend"
-        state = f"{limit} is held at {observed}, with {spent if quote.spent else 'no extra spend'}."
+        held = "only just held" if observed == limit else f"held at {observed}"
+        spent = (
+            f"{_share(quote.spent)} extra spend"
+            if quote.spent >= _NEXT_TO_NOTHING
+            else "next to no extra spend"
+        )
+        state = f"{limit} is {held}, with {spent if quote.spent else 'no extra spend'}."
     else:
         state = f"{limit} is missed by {_share(quote.missed)} of calls."
-    unstreamed = quote.objective.startswith("ttft") and traffic.metric == "total"
-    return " ".join(filter(None, [state, price_of(quote, traffic), _UNSTREAMED * unstreamed]))
+    if failures:
+        state = f"{failures} Leaving quick failures aside, {state}"
+    return " ".join(filter(None, [state, remedy_of(quote, traffic), _unstreamed(quote, traffic)]))
 
 
-def price_of(quote: Quote, traffic: Traffic) -> str:
-    """What to do about it, in one line."""
+def _unstreamed(quote: Quote, traffic: Traffic) -> str:
+    if not (quote.objective.startswith("ttft") and traffic.metric == "total"):
+        return ""
+    whole = units.duration(traffic.waits.percentile("total"))
+    return (
+        "TTFT is the provider's first token. Most of its clients do not stream, and wait for the whole "
+        f"answer ({whole} at p95): `total_p95` budgets that."
+    )
+
+
+def remedy_of(quote: Quote, traffic: Traffic) -> str:
+    """What to do about it, in one line. Money comes second to a target that does not answer."""
+    price = _price_of(quote, traffic)
+    if quote.held or quote.reachable is None or not traffic.troubles:
+        return price
+    what = " ".join(f"{trouble.what}." for trouble in (traffic.down or traffic.troubles).values())
+    then = "Mend that first. Until then" if traffic.down else "If that goes on"
+    return f"{what} {then}, {price[0].lower()}{price[1:]}"
+
+
+def _price_of(quote: Quote, traffic: Traffic) -> str:
     if quote.reachable is None:
         if traffic.calls or quote.calls < MIN_CALLS:
             return f"A quote needs {MIN_CALLS} calls that reached a target."
@@ -45,16 +72,27 @@ def price_of(quote: Quote, traffic: Traffic) -> str:
             f", unless {' or '.join(quote.untried)}, still untried, does better" if quote.untried else ""
         )
         return f"It is out of reach: {best}{untried}. {today if quote.frontier else ''}".strip()
-    takes = f"about {_share(max(quote.extra_cost or 0, 0.01))} more spend"
+    cost = max(quote.extra_cost or 0, 0.01)
+    takes = f"about {_share(cost)} more spend"
+    if quote.spent >= _NEXT_TO_NOTHING:
+        takes = f"about {_share(cost)} extra spend in all, against {_share(quote.spent)} now"
     if quote.recommended:
         doubt = "It is close: holding" if quote.held else "Holding"
+        # Forecasts can say that today's ceiling is enough, while the calls show that it is not.
+        if _share(cost) == _share(quote.spent) or cost <= quote.max_extra_cost:
+            takes = takes if traffic.has_fixed_race else f"more room than today's `{setting}` leaves"
+        if not quote.held and (quote.predicted_ms or 0) <= _ABOUT * quote.budget_ms:
+            today = ""
         by_hand = ", and remove `race`" if traffic.has_fixed_race else ""
         guess = f" That is rough until {' and '.join(quote.untried)} can be timed." if quote.untried else ""
-        return (
-            f"{doubt} it takes {takes}: set `max_extra_cost = {quote.recommended:g}`{by_hand}. {today}{guess}"
-        )
+        change = f"set `max_extra_cost = {quote.recommended:g}`{by_hand}"
+        return f"{doubt} it takes {takes}: {change}. {_ONLY_A_CEILING} {today}".strip() + guess
     if not quote.held:
-        return f"Holding it takes {takes}, which today's {quote.max_extra_cost:g} already allows."
+        return (
+            f"Holding it should take {takes}, and `{setting}` already allows that, so the route may still be "
+            "learning, or have had a slow spell. Ask again after a few hundred more calls, with a `--since` "
+            "that covers only those. If it is still missed, add a faster target or loosen the budget."
+        )
     if cheaper := quote.cheaper:
         return (
             f"{cheaper.target} would hold it too, at about {_shown(quote, cheaper.predicted_ms)}, "
@@ -65,12 +103,29 @@ def price_of(quote: Quote, traffic: Traffic) -> str:
     return ""
 
 
+def unpredicted_levers(traffic: Traffic) -> Iterator[str]:
+    """Settings that shorten a large part of the wait, by an amount that records cannot tell."""
+    if thinking := traffic.slow_ms("thinking"):
+        effort = traffic.route.output.reasoning_effort if traffic.route.output else None
+        if effort is None:
+            lever = '`output.reasoning_effort = "low"`, or a lower effort in the requests that name one'
+        elif effort != "none" and any(call.cap and call.cap.reasoning_effort for call in traffic.records):
+            lever = f'an `output.reasoning_effort` below "{effort}" if the model has one, or another model'
+        else:
+            lever = "a lower reasoning effort in the requests themselves, or a model that reasons less"
+        yield f"{lever}: reasoning takes about {units.duration(thinking)} before the first word"
+    if retrieval := traffic.slow_ms("retrieval"):
+        lever = "a lower `retrieve.deadline`, or a higher `retrieve.ttl`"
+        yield f"{lever}: retrieval takes about {units.duration(retrieval)}"
+
+
 def further_levers(quote: Quote, traffic: Traffic, budget: Budget) -> Iterator[str]:
     """For a budget that is out of reach: what the route lacks, beyond the levers that can be replayed."""
     route = traffic.route
     if quote.objective == "tps_p50":
         yield "a target that writes faster: `headstart bench` compares them"
         return
+    yield from unpredicted_levers(traffic)
     if traffic.never_races:
         yield "remove `race = false`, which rules out every second attempt"
     if quote.untried and not budget.max_extra_cost:

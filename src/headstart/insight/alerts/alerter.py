@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from headstart.config.route import Budget
 from headstart.config.schema import Config
 from headstart.core.errors import DatabaseUnavailable
 from headstart.core.types import JsonObject
@@ -105,7 +106,7 @@ def _find_changes(config: Config, now: float, connection: "Connection") -> list[
     changes = [
         msgspec.structs.replace(alert, time=now, firing=False, text="was removed from the configuration")
         for alert in firing
-        if getattr(budgets.get(alert.route), alert.objective, None) is None
+        if not _is_set(alert.objective, budgets.get(alert.route))
     ]
     for route, budget in budgets.items():
         from headstart.insight.alerts import burn  # it loads numpy, which only budgets need
@@ -117,8 +118,16 @@ def _find_changes(config: Config, now: float, connection: "Connection") -> list[
     return changes
 
 
+def _is_set(objective: str, budget: Budget | None) -> bool:
+    if budget is None:
+        return False
+    from headstart.insight.objectives import ERRORS  # it loads numpy
+
+    return objective == ERRORS or getattr(budget, objective, None) is not None
+
+
 def _price(connection: "Connection", config: Config, route: str, objective: str, since: float) -> str:
-    """What holding the objective would take, by the calls that set off its alert."""
+    """What to do about the objective, by the calls that set off its alert."""
     from headstart.insight.advice.advisor import price_line
     from headstart.ledger.sql import calls
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from headstart.config.route import Budget
-from headstart.insight.objectives import Verdict, judge
+from headstart.insight.objectives import ERRORS, FAILURES_ALLOWED, Verdict, judge
 from headstart.ledger.alert import Alert
 from headstart.ledger.percentiles import Distribution
 from headstart.ledger.rollup import HOUR, MINUTE, Rollup, floor
@@ -54,20 +54,36 @@ def changes(
     }
     by_objective: dict[str, dict[int, Verdict]] = {}
     for width in WINDOWS:
-        for verdict in judge(budget, sums[width]):
+        for verdict in (*judge(budget, sums[width]), _on_failures(sums[width])):
             by_objective.setdefault(verdict.objective, {})[width] = verdict
     failing = _failing(sums[_RECOVERY if sums[_RECOVERY].calls else _SLOW_RECOVERY])
     alerts = []
     for objective, windows in by_objective.items():
         breach = _breached_window(windows, min_calls)
+        # `failing` counts bad requests too, which say nothing of the alert on errors.
+        unwell = breach or (failing and objective != ERRORS)
         if breach and objective not in firing:
             verdict = windows[breach]
-            text = f"is over budget: {_evidence(verdict, breach, now)}, {verdict.burn:.1f}x what is allowed"
+            evidence = f"{_evidence(verdict, breach, now)}, {verdict.burn:.1f}x what is allowed"
+            text = f"{_verb(objective)} over budget: {evidence}"
             text = f"{text}. {price(objective, floor(now - breach, MINUTE))}".strip()
             alerts.append(Alert(time=now, route=route, objective=objective, firing=True, text=text))
-        elif objective in firing and not (breach or failing) and (news := _recovery(windows, min_calls, now)):
+        elif objective in firing and not unwell and (news := _recovery(windows, min_calls, now)):
             alerts.append(Alert(time=now, route=route, objective=objective, firing=False, text=news))
     return alerts
+
+
+def _on_failures(sums: Summary) -> Verdict:
+    """A quick failure misses no latency objective, so failures burn a budget of their own."""
+    return Verdict(
+        objective=ERRORS,
+        limit=0,
+        observed=None,
+        calls=sums.calls,
+        misses=sums.failures,
+        allowed=FAILURES_ALLOWED,
+        held=sums.failures <= FAILURES_ALLOWED * sums.calls if sums.calls else None,
+    )
 
 
 def _breached_window(windows: Mapping[int, Verdict], min_calls: int) -> int | None:
@@ -85,7 +101,12 @@ def _recovery(windows: Mapping[int, Verdict], min_calls: int, now: float) -> str
     verdict = windows[width]
     if not verdict.calls:
         return f"had no calls to judge {_window(width, now)}"
-    return f"is back within budget: {_evidence(verdict, width, now)}" if verdict.held else None
+    news = f"{_verb(verdict.objective)} back within budget: {_evidence(verdict, width, now)}"
+    return news if verdict.held else None
+
+
+def _verb(objective: str) -> str:
+    return "are" if objective == ERRORS else "is"
 
 
 def _failing(sums: Summary) -> bool:
@@ -94,8 +115,8 @@ def _failing(sums: Summary) -> bool:
 
 
 def _evidence(verdict: Verdict, width: int, now: float) -> str:
-    limit = verdict.show(verdict.limit)
-    return f"{verdict.misses:,} of {plural(verdict.calls, 'call')} missed {limit} {_window(width, now)}"
+    did = "failed" if verdict.objective == ERRORS else f"missed {verdict.show(verdict.limit)}"
+    return f"{verdict.misses:,} of {plural(verdict.calls, 'call')} {did} {_window(width, now)}"
 
 
 def _window(width: int, now: float) -> str:

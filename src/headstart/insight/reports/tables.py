@@ -15,6 +15,8 @@ MAX_ROWS = 100  # of users, tags or sessions, which clients can make without end
 MAX_LABEL = 64  # characters of a user, tag or session, since one long one would widen every row
 _FROM_CLIENTS = frozenset({"user", "tag", "session"})
 _VERDICTS = {True: "held", False: "MISSED", None: "not measured"}
+_FAILING = {True: "FAILING", False: "MISSED, FAILING", None: "FAILING"}
+_BAD = {_VERDICTS[False], *_FAILING.values()}
 
 
 def print_report(report: Report, window: str) -> None:
@@ -39,11 +41,7 @@ def print_report(report: Report, window: str) -> None:
         ([name, *_bill(each)] for name, each in with_all),
         _cost_notes(report.overall),
     )
-    budgets = _table(
-        "Budgets",
-        ["route", "objective", "limit", "observed", "missed", "allowed", ""],
-        ([route, *_verdict(each)] for route, verdicts in report.budgets.items() for each in verdicts),
-    )
+    budgets = _budgets(report)
     print_lines(chain(latency, cost, budgets, _bought(by, groups), _races(by, groups), _caches(by, groups)))
     print_lines(chain(_learning(report), _preparations(by, groups), _caps(by, groups)))
     print_lines(Line(note, "dim") for note in notes)
@@ -53,6 +51,18 @@ def _label(dimension: str, value: str) -> str:
     if dimension in _FROM_CLIENTS and len(value) > MAX_LABEL:
         return f"{value[: MAX_LABEL // 2]}…{value[1 - MAX_LABEL // 2 :]}"
     return value or "(none)"
+
+
+def _budgets(report: Report) -> Iterator[Line]:
+    notes = [
+        f"{percent(verdicts[0].failed, 1)} of the calls on {printable(route)} failed, and a quick failure "
+        "misses no limit. `headstart advise` names the targets and the cause."
+        for route, verdicts in report.budgets.items()
+        if verdicts and verdicts[0].failing
+    ]
+    rows = ([route, *_verdict(each)] for route, verdicts in report.budgets.items() for each in verdicts)
+    columns = ["route", "objective", "limit", "observed", "missed", "allowed", ""]
+    return _table("Budgets", columns, rows, notes)
 
 
 def _bought(by: str, groups: Sequence[tuple[str, Figures]]) -> Iterator[Line]:
@@ -141,7 +151,7 @@ def _table(
 
     yield Line(title, "bold")
     yield Line(aligned(*columns), "underline")
-    yield from (Line(aligned(*row), "red" if row[-1] == _VERDICTS[False] else None) for row in body)
+    yield from (Line(aligned(*row), "red" if row[-1] in _BAD else None) for row in body)
     yield from (Line(note, "dim") for note in notes)
     yield Line()
 
@@ -187,7 +197,12 @@ def _cost_notes(overall: Figures) -> Iterator[str]:
 
 def _verdict(each: Verdict) -> list[str]:
     figures = [each.show(each.limit), each.observed_text, percent(each.misses, each.calls)]
-    return [each.objective, *figures, f"{each.allowed:.0%}", _VERDICTS[each.held]]
+    return [
+        each.objective,
+        *figures,
+        f"{each.allowed:.0%}",
+        (_FAILING if each.failing else _VERDICTS)[each.held],
+    ]
 
 
 def _share(part: int, whole: int) -> str:

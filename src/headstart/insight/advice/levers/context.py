@@ -16,9 +16,13 @@ from headstart.insight.advice.traffic import Traffic, UpstreamCall
 
 MIN_TOKENS = 500  # for the conversation, beside the system prompt and the tools
 KEPT_SHARE = 0.2  # of the conversation in a long prompt
-_MARGIN = 1.25  # on what must stay whole, since a prompt is refused if that does not fit
+_MARGIN = 1.25  # on what must stay whole, so that it fits even if it is counted a little high
 _MAX_TURNS = 200  # finer ones would hardly move the cut
 _COMPRESS_MS = 0.004  # to compress one token, as benchmarks/context/compression.py measures it
+_INCOMPRESSIBLE = (
+    "This assumes that they can be compressed: code beside the question, and text with no sentences, "
+    "is sent whole and gains nothing."
+)
 
 
 class _Shape(Struct, frozen=True):
@@ -74,17 +78,18 @@ def replay(traffic: Traffic) -> Change | None:
             dollars.append(traffic.extra_cost(call, after))
     cost = f"the model sees less of {len(dollars) / len(saved):.0%} of prompts: old turns are dropped"
     if compress:
-        cost += ", documents are cut to what bears on the question, and code that cannot fit is refused"
-    else:
-        cost += ", and a question that cannot fit by itself is refused"
+        cost += ", and documents are cut to what bears on the question"
+    # Records hold sizes and no text, so they cannot show what will fit. No call may fail for that.
+    settings = [f"max_tokens = {budget}", *["compress = true"] * compress, 'overflow = "send"']
+    caveats = [prefill_caveat(traffic, saved), _INCOMPRESSIBLE if compress else None]
     return Change(
         lever="context",
-        value=f"{{ max_tokens = {budget}, compress = true }}" if compress else f"{{ max_tokens = {budget} }}",
+        value=f"{{ {', '.join(settings)} }}",
         waits=traffic.waits.sooner(saved),
         why=f"Long prompts hold {long:,.0f} tokens of conversation and documents.",
         cost=cost,
         dollars=dollars,
-        caveat=prefill_caveat(traffic, saved),
+        caveat=" ".join(filter(None, caveats)) or None,
     )
 
 

@@ -31,11 +31,12 @@ class Rival:
 
 
 def rivals(traffic: Traffic) -> dict[str, Rival]:
-    """The route's targets that have been tried often enough, in its order."""
+    """The route's targets that answer, and have been tried often enough, in its order."""
     usual = traffic.speeds[mode(call.target for call in traffic.upstream)]
     return {
         name: Rival(name, speed, usual)
         for name in traffic.targets
+        if name not in traffic.down
         if (speed := traffic.speeds.get(name)) and speed.delays.count >= MIN_ATTEMPTS
     }
 
