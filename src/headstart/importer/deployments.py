@@ -10,7 +10,15 @@ from headstart.config.providers import ProviderConfig
 from headstart.core.types import JsonObject
 from headstart.importer.connection import Connection, read_connection
 from headstart.importer.section import Section, variable_for
-from headstart.importer.vendors import FIREWORKS_MODELS, kinds, sent_as, split, vendor_of, why_not_served
+from headstart.importer.vendors import (
+    FIREWORKS_MODELS,
+    Mode,
+    kinds,
+    sent_as,
+    split,
+    vendor_of,
+    why_not_served,
+)
 from headstart.providers.registry import aliased_model
 
 
@@ -45,7 +53,7 @@ def read_deployment(
     if not model or vendor is None or not (vendor.kind or vendor.base_url or base_url):
         params.note("model", f"left out, since Headstart has no provider for {written!r}")
         return None
-    wants_responses = mode == "responses" or model.startswith("responses/")
+    wants_responses = mode == Mode.RESPONSES or model.startswith("responses/")
     model = sent_as(vendor.kind, model)
     why = why_not_served(vendor.kind, model, mode)
     if params.take("mock_response", object):

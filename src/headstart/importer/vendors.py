@@ -1,9 +1,16 @@
 """What LiteLLM's prefixes mean: the provider, its address, and the model's name as it is sent."""
 
 import re
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 from headstart.providers.catalogue import load_catalogue
+
+
+class Mode(StrEnum):
+    """The values of LiteLLM's `model_info.mode` that we serve."""
+
+    CHAT, COMPLETION, RESPONSES, EMBEDDING = auto(), auto(), auto(), auto()
 
 
 class Vendor(NamedTuple):
@@ -88,10 +95,11 @@ def sent_as(kind: str, model: str) -> str:
 
 
 def why_not_served(kind: str, model: str, mode: str | None) -> str | None:
-    mode = mode or ("other" if _OTHER_MEDIA.search(model) else "embedding" if "embed" in model else "chat")
-    if mode not in ("chat", "completion", "responses", "embedding"):
+    if not (mode or _OTHER_MEDIA.search(model)):
+        mode = Mode.EMBEDDING if "embed" in model else Mode.CHAT
+    if mode not in list(Mode):
         return "only chat and embedding models are served; `model_info.mode` says which it is"
-    if mode == "embedding" and not load_catalogue()[kind].embeddings:
+    if mode == Mode.EMBEDDING and not load_catalogue()[kind].embeddings:
         return f"Headstart has no embeddings at {kind}"
     if kind in _OTHER_PROTOCOL and _OTHER_PROTOCOL[kind].search(model):
         return f"Headstart does not speak this model's API at {kind}"
