@@ -31,6 +31,8 @@ from headstart.wire.request.output_limit import output_limit
 
 log = logging.getLogger(__name__)
 
+NO_ROOM_FOR_HEDGE = "its rate limit has no room for a hedge"  # in a record's `passed_over`
+
 _MINUTE = 60.0
 _WINDOW = _MINUTE + 0.5  # the provider counts a request a little later than we do
 _LOW = 0.02  # of a limit: with less left, other targets go first. Other clients draw on it too.
@@ -154,7 +156,7 @@ class Quota:
         """If not, the call's record and the log say so."""
         if self._has_spare(target, request, now):
             return True
-        request.call.record.passed_over.setdefault(target.name, "its rate limit has no room for a hedge")
+        request.call.record.passed_over.setdefault(target.name, NO_ROOM_FOR_HEDGE)
         if now >= self._logged_at + _QUIET_SECONDS:
             self._logged_at = now
             log.warning("hedges at %s are held back, to leave its rate limit to calls", target.name)

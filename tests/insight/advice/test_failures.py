@@ -7,6 +7,7 @@ from headstart.core.events import Usage
 from headstart.insight.advice.advisor import make_advice, price_line
 from headstart.insight.hangs import HangLog
 from headstart.ledger.summary import summarize
+from headstart.routing.quota import NO_ROOM_FOR_HEDGE
 from tests.ledger.records import BOX, attempt, call, lost
 
 BUDGET = 'budget = { ttft_p95 = "500ms", max_extra_cost = 0.2 }'
@@ -101,6 +102,17 @@ def test_a_hang_that_hedges_cut_short_is_logged_once_and_comes_before_spending(c
     [line] = caplog.messages
     assert line.startswith("box/m may be hanging")
     assert "box/m may be hanging" in advised(calls).quotes[0].verdict.partition("Mend that first")[0]
+
+
+def test_a_rate_limit_that_holds_hedges_back_comes_before_spending():
+    calls = [answered(ms=900 if n % 5 == 0 else 100 + n) for n in range(100)]
+    line = 'budget = { ttft_p95 = "500ms", max_extra_cost = 0.01 }'
+    assert "budget" in [each.lever for each in advised(calls, line).advice]
+    for late in calls[::5]:
+        late.passed_over = {"box/m": NO_ROOM_FOR_HEDGE}
+    report = advised(calls, line)
+    assert "held back by the rate limit of box/m. Raise that limit first" in report.quotes[0].verdict
+    assert "budget" not in [each.lever for each in report.advice]
 
 
 def test_losing_races_is_not_hanging(caplog):

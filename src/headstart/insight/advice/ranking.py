@@ -63,7 +63,7 @@ def candidates(traffic: Traffic, quotes: Sequence[Quote], everywhere: Attempts) 
             yield Candidate(_advice(traffic, change), urgent, max(tails.values()), max(overall.values()))
     holding = hedging.higher_ceiling(traffic, quotes)
     helping = hedging.nearer_ceiling(traffic, quotes) if quotes else hedging.first_budget(traffic, everywhere)
-    if offer := holding or helping:
+    if (offer := holding or helping) and not traffic.short_of_quota:  # which no money would lift
         gain = offer.current_ms - offer.predicted_ms
         if holding or gain >= max(MIN_GAIN_MS, MIN_GAIN_SHARE * offer.current_ms):
             yield Candidate(_hedging_advice(traffic, offer), bool(missed), gain, gain * offer.calls_helped)

@@ -2,6 +2,7 @@
 replay.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,7 @@ from headstart.insight.advice.failures import Failures, Trouble, failures_of, tr
 from headstart.insight.advice.speeds import AttemptRun, Floats, TargetSpeed
 from headstart.ledger.percentiles import NOTICEABLE
 from headstart.providers.target import Target
+from headstart.routing.quota import NO_ROOM_FOR_HEDGE
 
 Metric: TypeAlias = Literal["ttft", "total"]
 
@@ -26,6 +28,7 @@ METRICS: tuple[Metric, ...] = ("ttft", "total")
 MIN_CALLS = 20  # with fewer, no call lies beyond p95
 # A gain under either of these is lost in the noise of the calls that it was worked out from.
 MIN_GAIN_SHARE, MIN_GAIN_MS = 0.1, 20.0
+_HELD_BACK = 0.01  # of calls: as many as a p99 budget may miss
 _OWN_WORK = ("gateway", "cache", "easy", "assembly")
 
 
@@ -135,6 +138,13 @@ class Traffic:
     @property
     def down(self) -> dict[str, Trouble]:
         return {name: trouble for name, trouble in self.troubles.items() if trouble.down}
+
+    @cached_property
+    def short_of_quota(self) -> list[str]:
+        """The targets whose rate limits held back the hedges of a notable share of calls."""
+        reasons = (each for call in self.records for each in call.passed_over.items())
+        held_back = Counter(name for name, why in reasons if why == NO_ROOM_FOR_HEDGE)
+        return [name for name, count in held_back.items() if count > _HELD_BACK * len(self.records)]
 
     def slow_ms(self, phase: str) -> float:
         """A phase's p95, or 0 if it is a small part of the wait for a first word."""

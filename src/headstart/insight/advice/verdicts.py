@@ -48,12 +48,15 @@ def _unstreamed(quote: Quote, traffic: Traffic) -> str:
 
 
 def remedy_of(quote: Quote, traffic: Traffic) -> str:
-    """What to do about it, in one line. Money comes second to a target that does not answer."""
+    """What to do about it, in one line. Money comes second to a target that fails or is full."""
     price = _price_of(quote, traffic)
-    if quote.held or quote.reachable is None or not traffic.troubles:
+    if quote.held or quote.reachable is None or not (traffic.troubles or traffic.short_of_quota):
         return price
     what = " ".join(f"{trouble.what}." for trouble in (traffic.down or traffic.troubles).values())
     then = "Mend that first. Until then" if traffic.down else "If that goes on"
+    if traffic.short_of_quota and not traffic.down:
+        what = f"Hedges were held back by the rate limit of {' and '.join(traffic.short_of_quota)}."
+        then = "Raise that limit first, or add a target. With room for them"
     return f"{what} {then}, {price[0].lower()}{price[1:]}"
 
 
