@@ -240,5 +240,5 @@ def test_a_ceiling_that_is_used_up_is_not_also_said_to_be_enough():
     seen = {"calls": 500, "held": False, "missed": 0.07, "observed_ms": 560, "at_least": False}
     price = {"reachable": True, "extra_cost": 0.2, "predicted_ms": 500, "spent": 0.2, "recommended": 0.5}
     quote = Quote(route="r", objective="ttft_p95", budget_ms=500, max_extra_cost=0.2, **seen, **price)
-    text = remedy_of(quote, SimpleNamespace(has_fixed_race=False, troubles={}))
+    text = remedy_of(quote, SimpleNamespace(has_fixed_race=False, troubles={}, short_of_quota=[]))
     assert "set `max_extra_cost = 0.5`" in text and "20%" not in text and "500ms" not in text
