@@ -9,7 +9,8 @@ from headstart.render.units import duration
 
 log = logging.getLogger(__name__)
 
-# With no output between them, a target hangs once attempts of at least `LONG_MS` add up to `HUNG_MS`.
+# With no output between them, a target hangs once attempts of at least `LONG_MS` add up to `HUNG_MS`,
+# and to `HUNG_WAITS` of its usual waits, since some targets take seconds when they are well.
 LONG_MS, HUNG_MS = 1000, 10_000
 # Hedges cancel them sooner than that. So it also hangs once it has let so many usual waits pass, in races
 # that it lost over at least `HUNG_MS`: a healthy target has brief slow spells too.
@@ -35,7 +36,9 @@ class Silence:
 
     @property
     def is_hang(self) -> bool:
-        return self._long_ms >= HUNG_MS or (self._waits >= HUNG_WAITS and self._lasted_ms >= HUNG_MS)
+        if self._long_ms >= max(HUNG_MS, HUNG_WAITS * self._usual_ms):
+            return True
+        return self._waits >= HUNG_WAITS and self._lasted_ms >= HUNG_MS
 
     @property
     def evidence(self) -> str:
@@ -56,7 +59,7 @@ class Silence:
             self._began = call.time
         self.attempts += 1
         self.longest_ms, self._lasted_ms = max(self.longest_ms, waited), 1000 * (call.time - self._began)
-        if waited >= LONG_MS:
+        if waited >= max(LONG_MS, self._usual_ms):
             self._long_ms += waited
         if (winner := call.serving) and winner.first_token_ms:
             # One that had less time than the winner, or than it usually needs, says nothing of its target.

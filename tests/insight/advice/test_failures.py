@@ -122,3 +122,12 @@ def test_losing_races_is_not_hanging(caplog):
     for calls in usually_slower, brief_spell, late_hedges:
         HangLog().observe(calls)
     assert caplog.messages == []
+
+
+def test_a_target_that_usually_takes_seconds_hangs_only_after_ten_such_waits(caplog):
+    hangs = HangLog()
+    hangs.observe([call(attempt(first_token_ms=4000), time=0), *(overtaken(n, 6000) for n in range(2))])
+    hangs.observe([overtaken(2 + n / 100, 3000) for n in range(20)])
+    assert not caplog.messages
+    hangs.observe([overtaken(3, 6000) for _ in range(5)])
+    assert "box/m may be hanging" in caplog.text
