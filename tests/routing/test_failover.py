@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import math
 from collections import Counter, deque
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -16,11 +17,11 @@ from benchmarks.routing.world import World as RouteWorld
 from headstart.core.errors import BrokenAnswer
 from headstart.core.handler import peek
 from headstart.providers.causes import classify
-from headstart.routing.quota import QuotaLimit
+from headstart.routing.quota import NO_ROOM_FOR_HEDGE, Quota, QuotaLimit
 from headstart.routing.stats.registry import StatsRegistry
 from headstart.testing import Fault, Model, lognormal
 from headstart.wire.response.errors import read_error
-from tests.support.calls import FlatPrices, make_services
+from tests.support.calls import FlatPrices, make_request, make_services, make_target
 from tests.support.gateway import ask
 
 IN_ORDER = 'pick = "in-order"\n'
@@ -385,3 +386,72 @@ async def test_an_answer_that_was_under_way_does_not_end_a_rate_limit(caplog):
 
     await World({"a": Simulated(ttft), "b": Simulated()}, IN_ORDER).arriving([0, 0.1])
     assert "sim/a is out of service" in caplog.text and "back in service" not in caplog.text
+
+
+def held_back(records):
+    return sum(NO_ROOM_FOR_HEDGE in record.passed_over.values() for record in records)
+
+
+HEDGED_AT_B = IN_ORDER + 'race = { head_start = "50ms" }'
+
+
+@virtual
+async def test_hedges_return_minutes_after_a_burst_of_429s():
+    world = World({"a": Simulated(0.5), "b": failing(*[refusal(429)] * 3)}, HEDGED_AT_B)
+    records = await world.arriving([3] * 150)
+    assert held_back(records[:100]) and not held_back(records[120:])
+
+
+def test_a_limit_whose_429s_come_back_is_believed_for_longer():
+    pace, now = Quota().pace, 0.0
+    for believed in (300, 2400, 14_400, 14_400):
+        for _ in range(3):
+            pace.refused(now)
+        assert pace.learned_rpm(now + believed) < pace.learned_rpm(now + believed + 1) == math.inf
+        now += believed + 30
+
+
+@virtual
+async def test_stray_429s_on_a_busy_route_show_no_limit():
+    random = Random(0)
+
+    def ttft(request):
+        if random.random() < 0.04:
+            raise refusal(429)
+        return 0.3
+
+    world = World({"a": Simulated(0.5), "b": (b := Simulated(0.3))}, HEDGED_AT_B)
+    await world.arriving([0.05] * 150)
+    b.ttft = ttft
+    assert not held_back(await world.arriving([0.05] * 500))
+
+
+@virtual
+async def test_hedges_leave_the_rest_of_a_minute_that_a_burst_has_nearly_used():
+    world = World({"a": Simulated(0.5), "b": Simulated(settings={"rpm": 20})}, HEDGED_AT_B)
+    backend, request = world._backend("b", Simulated(settings={"rpm": 20}), False), world.request()
+    for _ in range(17):
+        world.registry.of("sim/b").quota.take(backend.target.settings, request, request.call.clock())
+    assert held_back(await world.arriving([40]))
+
+
+@pytest.mark.parametrize("written", [{}, {"tpm": 1000}])
+@pytest.mark.parametrize(("words", "admitted"), [(10, True), (750, False)])
+def test_a_hedges_own_prompt_must_fit_in_what_is_spare(written, words, admitted):
+    target, quota = make_target("sim/a", **written), Quota()
+    request = make_request({"model": "a", "messages": [{"role": "user", "content": "four " * words}]})
+    reported = [("x-ratelimit-limit-tokens", "1000"), ("x-ratelimit-remaining-tokens", "1000")]
+    if not written:
+        quota.read(quota.take(target.settings, request, 0), reported, 0)
+    assert quota.admits_hedge(target, request, 0) == admitted
+
+
+@virtual
+async def test_an_unstreamed_loser_that_is_billed_in_full_counts_as_one_answer():
+    targets = {name: Simulated(tokens=5, settings={"bills_cancelled": True}) for name in "ab"}
+    world = World(targets, IN_ORDER)
+    await world.in_turn(60, stream=False)
+    targets["a"].ttft = 100
+    lost, won = (await world.call(stream=False)).attempts
+    assert (lost.outcome, lost.streamed) == ("lost", False)
+    assert lost.usage.output_tokens == won.usage.output_tokens == 5

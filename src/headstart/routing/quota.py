@@ -41,8 +41,11 @@ _MAX_ALLOWANCES = 16
 _FOR_HEDGES = 0.8  # of a limit: hedges stop once so much is in use,
 _UNREFILLED = 0.5  # or so much of one that gives nothing back until its reset
 _PACE_SECONDS = 10.0  # over which the pace of sending is averaged
-_REFUSALS, _REFUSAL_MEMORY = 2.5, 20  # so many 429s in about so many attempts show a limit
+_REFUSED_SHARE = 1 / 8  # of recent attempts: more 429s than that show a limit
+_REFUSAL_MEMORY = 20  # attempts that count as recent, or all of the last `_PACE_SECONDS` if those are more
 _DOUBLING_SECONDS = 1800.0  # of a limit that was learned so, since it may have been raised
+# Seconds for which it is believed: briefly, as the 429s may have been a passing fault, unless they come back.
+_FIRST_BELIEF, _LONGEST_BELIEF, _BELIEF_GROWTH = 300.0, 14_400.0, 8
 _QUIET_SECONDS = 300.0  # between lines in the log
 _HEADER = re.compile(r"(?:x-|anthropic-)?ratelimit-(.*?)-?(limit|remaining|reset)-?(.*)")
 
@@ -83,7 +86,7 @@ class _Pace:
         self.rpm = self.tpm = 0.0  # of late
         self._last_minute = self._refusals = 0.0  # requests that it took, and that it did not
         self._at = self._learned_at = -math.inf
-        self._learned = math.inf
+        self._learned, self._belief, self._memory = math.inf, _FIRST_BELIEF, float(_REFUSAL_MEMORY)
 
     def age(self, now: float) -> None:
         kept = math.exp((self._at - now) / _PACE_SECONDS)
@@ -94,19 +97,26 @@ class _Pace:
         self.age(now)
         self.rpm += _MINUTE / _PACE_SECONDS
         self._last_minute += 1
-        self._refusals *= 1 - 1 / _REFUSAL_MEMORY
+        self._refusals *= 1 - 1 / self._memory
 
     def count_tokens(self, tokens: int) -> None:
         self.tpm += tokens * _MINUTE / _PACE_SECONDS
 
     def refused(self, now: float) -> None:
-        self._last_minute, self._refusals = max(self._last_minute - 1, 0.0), self._refusals + 1
-        if self._refusals > _REFUSALS and now > self._learned_at + _MINUTE:
-            self._learned, self._learned_at = max(self._last_minute, 1.0), now
+        memory = max(_REFUSAL_MEMORY, self.rpm * _PACE_SECONDS / _MINUTE)
+        self._refusals = self._refusals * min(1.0, memory / self._memory) + 1  # fewer, if it is quieter now
+        self._last_minute, self._memory = max(self._last_minute - 1, 0.0), memory
+        age = now - self._learned_at
+        if self._refusals <= _REFUSED_SHARE * memory or age <= _MINUTE:
+            return
+        if age > self._belief:
+            came_back = age < self._belief + _FIRST_BELIEF
+            self._belief = min(self._belief * _BELIEF_GROWTH, _LONGEST_BELIEF) if came_back else _FIRST_BELIEF
+        self._learned, self._learned_at = max(self._last_minute, 1.0), now
 
     def learned_rpm(self, now: float) -> float:
-        doublings = (now - self._learned_at) / _DOUBLING_SECONDS
-        return self._learned * math.pow(2, doublings) if doublings < 8 else math.inf
+        age = now - self._learned_at
+        return self._learned * math.pow(2, age / _DOUBLING_SECONDS) if age <= self._belief else math.inf
 
 
 class Quota:
@@ -169,12 +179,15 @@ class Quota:
             return False
         if self.configured_wait(settings, request, now):
             return False
-        if settings.tpm and max(pace.tpm, self._recent_tokens) > share * settings.tpm:
+        if settings.rpm and len(self._recent) > share * settings.rpm:
+            return False
+        prompt = _prompt_tokens(request)
+        if settings.tpm and max(pace.tpm, self._recent_tokens + prompt) > share * settings.tpm:
             return False
         reserve = 1 - (_FOR_HEDGES if target.quirks.quota_refills else _UNREFILLED)
         return all(
             each.left(self._total_prompt if each.in_tokens else self._total_requests, now)
-            > reserve * each.limit
+            > reserve * each.limit + prompt * each.in_tokens
             for each in self._allowances.values()
         )
 
@@ -244,7 +257,7 @@ class QuotaLimit:
                 yield answer
         except Refused as error:
             quota.read(sent, error.headers, clock())
-            if error.cause == "quota":
+            if error.cause == "quota" and not attempt.tier:  # a tier may be full while the target is not
                 quota.pace.refused(clock())
             raise
         finally:

@@ -227,10 +227,10 @@ class CallReferee:
             if not each.estimated:
                 continue
             settings = route.backends[route.indexes[each.target]].target.settings
+            if each.first_token_ms is None and winner.outcome == "ok":  # unstreamed: guessed from its time
+                each.usage.output_tokens = min(each.usage.output_tokens, length)
             if each.outcome == "lost" and settings.bills_cancelled:
                 each.usage.output_tokens = max(each.usage.output_tokens, length)
-            elif each.first_token_ms is None and winner.outcome == "ok":  # unstreamed: guessed from its time
-                each.usage.output_tokens = min(each.usage.output_tokens, length)
 
     def _estimate_savings(self, winner: AttemptRecord) -> None:
         """Compare the call with what its one standard attempt was forecast to do."""
