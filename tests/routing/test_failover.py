@@ -403,7 +403,7 @@ async def test_hedges_return_minutes_after_a_burst_of_429s():
 
 
 def test_a_limit_whose_429s_come_back_is_believed_for_longer():
-    pace, now = Quota().pace, 0.0
+    pace, now = Quota().rate, 0.0
     for believed in (300, 2400, 14_400, 14_400):
         for _ in range(3):
             pace.refused(now)

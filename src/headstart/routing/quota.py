@@ -27,6 +27,7 @@ from headstart.core.types import Header
 from headstart.prompt.tokens import Estimate
 from headstart.providers.causes import duration
 from headstart.providers.target import Target
+from headstart.routing.send_rate import SendRate
 from headstart.wire.request.output_limit import output_limit
 
 log = logging.getLogger(__name__)
@@ -40,12 +41,6 @@ _USUAL_OUTPUT_TOKENS = 256  # held against `tpm` while a request that sets no li
 _MAX_ALLOWANCES = 16
 _FOR_HEDGES = 0.8  # of a limit: hedges stop once so much is in use,
 _UNREFILLED = 0.5  # or so much of one that gives nothing back until its reset
-_PACE_SECONDS = 10.0  # over which the pace of sending is averaged
-_REFUSED_SHARE = 1 / 8  # of recent attempts: more 429s than that show a limit
-_REFUSAL_MEMORY = 20  # attempts that count as recent, or all of the last `_PACE_SECONDS` if those are more
-_DOUBLING_SECONDS = 1800.0  # of a limit that was learned so, since it may have been raised
-# Seconds for which it is believed: briefly, as the 429s may have been a passing fault, unless they come back.
-_FIRST_BELIEF, _LONGEST_BELIEF, _BELIEF_GROWTH = 300.0, 14_400.0, 8
 _QUIET_SECONDS = 300.0  # between lines in the log
 _HEADER = re.compile(r"(?:x-|anthropic-)?ratelimit-(.*?)-?(limit|remaining|reset)-?(.*)")
 
@@ -79,46 +74,6 @@ class _Allowance(Struct, gc=False):
         return self.remaining - (sent - self.sent)
 
 
-class _Pace:
-    """How fast a target is being sent requests and tokens, and the limit that its 429s have shown."""
-
-    def __init__(self) -> None:
-        self.rpm = self.tpm = 0.0  # of late
-        self._last_minute = self._refusals = 0.0  # requests that it took, and that it did not
-        self._at = self._learned_at = -math.inf
-        self._learned, self._belief, self._memory = math.inf, _FIRST_BELIEF, float(_REFUSAL_MEMORY)
-
-    def age(self, now: float) -> None:
-        kept = math.exp((self._at - now) / _PACE_SECONDS)
-        self._last_minute *= kept ** (_PACE_SECONDS / _MINUTE)
-        self.rpm, self.tpm, self._at = self.rpm * kept, self.tpm * kept, now
-
-    def count(self, now: float) -> None:
-        self.age(now)
-        self.rpm += _MINUTE / _PACE_SECONDS
-        self._last_minute += 1
-        self._refusals *= 1 - 1 / self._memory
-
-    def count_tokens(self, tokens: int) -> None:
-        self.tpm += tokens * _MINUTE / _PACE_SECONDS
-
-    def refused(self, now: float) -> None:
-        memory = max(_REFUSAL_MEMORY, self.rpm * _PACE_SECONDS / _MINUTE)
-        self._refusals = self._refusals * min(1.0, memory / self._memory) + 1  # fewer, if it is quieter now
-        self._last_minute, self._memory = max(self._last_minute - 1, 0.0), memory
-        age = now - self._learned_at
-        if self._refusals <= _REFUSED_SHARE * memory or age <= _MINUTE:
-            return
-        if age > self._belief:
-            came_back = age < self._belief + _FIRST_BELIEF
-            self._belief = min(self._belief * _BELIEF_GROWTH, _LONGEST_BELIEF) if came_back else _FIRST_BELIEF
-        self._learned, self._learned_at = max(self._last_minute, 1.0), now
-
-    def learned_rpm(self, now: float) -> float:
-        age = now - self._learned_at
-        return self._learned * math.pow(2, age / _DOUBLING_SECONDS) if age <= self._belief else math.inf
-
-
 class Quota:
     """What one target has been sent lately, and what room that leaves. Each worker has an equal share."""
 
@@ -127,7 +82,7 @@ class Quota:
         self._recent: deque[_Sent] = deque()  # only with `rpm` or `tpm`
         self._recent_tokens = self._total_requests = self._total_prompt = 0
         self._allowances: dict[str, _Allowance] = {}
-        self.pace, self._logged_at = _Pace(), -math.inf
+        self.rate, self._logged_at = SendRate(), -math.inf
         self.reported_rpm: float | None = None  # the tightest limit on requests that the provider has told of
 
     def configured_wait(self, settings: ModelConfig, request: Request, now: float) -> float:
@@ -173,16 +128,16 @@ class Quota:
         return False
 
     def _has_spare(self, target: Target, request: Request, now: float) -> bool:
-        settings, pace, share = target.settings, self.pace, _FOR_HEDGES / self._workers
-        pace.age(now)
-        if pace.rpm > min(share * (settings.rpm or math.inf), _FOR_HEDGES * pace.learned_rpm(now)):
+        settings, rate, share = target.settings, self.rate, _FOR_HEDGES / self._workers
+        rate.age(now)
+        if rate.rpm > min(share * (settings.rpm or math.inf), _FOR_HEDGES * rate.learned_rpm(now)):
             return False
         if self.configured_wait(settings, request, now):
             return False
         if settings.rpm and len(self._recent) > share * settings.rpm:
             return False
         prompt = _prompt_tokens(request)
-        if settings.tpm and max(pace.tpm, self._recent_tokens + prompt) > share * settings.tpm:
+        if settings.tpm and max(rate.tpm, self._recent_tokens + prompt) > share * settings.tpm:
             return False
         reserve = 1 - (_FOR_HEDGES if target.quirks.quota_refills else _UNREFILLED)
         return all(
@@ -197,14 +152,14 @@ class Quota:
         sent = _Sent(
             now, _most_tokens(request) if settings.tpm else 0, self._total_requests, self._total_prompt
         )
-        self.pace.count(now)
+        self.rate.count(now)
         if settings.rpm or settings.tpm:
             self._recent.append(sent)
             self._recent_tokens += sent.tokens
         return sent
 
     def settle(self, sent: _Sent, tokens: int) -> None:
-        self.pace.count_tokens(tokens)
+        self.rate.count_tokens(tokens)
         if sent.tokens and self._recent and sent.total_requests >= self._recent[0].total_requests:
             self._recent_tokens += tokens - sent.tokens
             sent.tokens = tokens
@@ -258,7 +213,7 @@ class QuotaLimit:
         except Refused as error:
             quota.read(sent, error.headers, clock())
             if error.cause == "quota" and not attempt.tier:  # a tier may be full while the target is not
-                quota.pace.refused(clock())
+                quota.rate.refused(clock())
             raise
         finally:
             if limited:
