@@ -67,6 +67,7 @@ class Simulated:
     speed: float = 100.0
     cached: int = 0
     thinking: float = 0.0  # seconds of reasoning between the first token and the first visible one
+    reasoning_tokens: int = 0  # billed as output, on top of `tokens`
     error: CallError | None = None  # raised in place of the first token
     settings: dict = field(default_factory=dict)
     tiers: dict = field(default_factory=dict)  # each paid tier's `ttft`
@@ -95,7 +96,12 @@ class Simulated:
         wait = ttft(request) if callable(ttft) else ttft
         tokens = self.length(request)
         meter.sending()
-        usage = Usage(input_tokens=Estimate(request).likely, cached_tokens=self.cached, output_tokens=tokens)
+        usage = Usage(
+            input_tokens=Estimate(request).likely,
+            cached_tokens=self.cached,
+            output_tokens=tokens + self.reasoning_tokens,
+            reasoning_tokens=self.reasoning_tokens,
+        )
         steps = [(wait, False)] * bool(self.thinking) + [(self.thinking or wait, True)]
         steps += [((tokens - 1) / self.speed, True)] * (tokens > 1)
         if not streamed:

@@ -339,10 +339,11 @@ async def test_after_a_slow_day_a_budget_that_needs_many_cheap_hedges_is_kept_ag
     assert missed(await world.arriving([0.5] * 600)) < 0.05
 
 
-@pytest.mark.parametrize("in_full", ["a", "b", "ab"])
+@pytest.mark.parametrize(("in_full", "reasoning"), [("a", 0), ("b", 0), ("ab", 0), ("ab", 2000)])
 @virtual
-async def test_the_ceiling_holds_where_a_cancelled_attempt_is_billed_in_full(in_full):
-    targets, services, spent, base = pair(0.3, tokens=200, speed=1000), priced(a=1, b=1), 0, 0
+async def test_the_ceiling_holds_where_a_cancelled_attempt_is_billed_in_full(in_full, reasoning):
+    targets = pair(0.3, tokens=200, speed=1000, reasoning_tokens=reasoning)
+    services, spent, base = priced(a=1, b=1), 0, 0
     for name in in_full:
         targets[name].settings = {"bills_cancelled": True}
     records = await World(targets, budget(0.1), services).in_turn(300)

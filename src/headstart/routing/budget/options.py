@@ -86,6 +86,7 @@ class Options:
             for tier in tiers
         ]
         self.answer_lengths: deque[int] = deque(maxlen=256)
+        self.billed_lengths: deque[int] = deque(maxlen=256)  # the same answers, with their reasoning
         self.calls = 0
         self.backlog_matters = False  # some target is slower for having other prompts to read
         self._tried: dict[tuple[int, str | None], int] = {}  # at which call
@@ -157,14 +158,17 @@ class Options:
         name, tier = self.names[index], tier or shape.tier
         if unit == "attempts":
             return self.prices.multiple(name, tier), self.prices.multiple(name, tier)
-        seen, prompt = len(self.answer_lengths) >= _FIRST_TRIES, round(prompt * _PROMPT_MARGIN)
-        longest = min(max(self.answer_lengths) if seen else _LONG_ANSWER, limit or math.inf)
+        seen, prompt = len(self.billed_lengths) >= _FIRST_TRIES, round(prompt * _PROMPT_MARGIN)
+        longest = min(max(self.billed_lengths) if seen else _LONG_ANSWER, limit or math.inf)
         unanswered, whole = Usage(input_tokens=prompt), Usage(input_tokens=prompt, output_tokens=int(longest))
         return self.prices.cost(name, unanswered, tier) or 0.0, self.prices.cost(name, whole, tier) or 0.0
 
     def forecast(self, shape: Shape, slos: Sequence[Slo], unit: Unit, now: float) -> CallForecast | None:
         """None until one of the targets has been seen."""
-        lengths = self._lengths(shape)
+        lengths, billed = (
+            _capped(self.answer_lengths, shape),
+            round(fmean(_capped(self.billed_lengths, shape))),
+        )
         counted = sorted(n for n in lengths if n <= self.longest_answer) or [int(self.longest_answer)]
         sizes = {
             index: (shape.warm[place] if shape.warm else 0, shape.backlog[place] if shape.backlog else 0)
@@ -183,7 +187,7 @@ class Options:
             fallback = self._fallbacks[index]
             leads = shape.leader == index or (shape.leader is None and index not in crawling)
             plain = replace(own or usual, target=index, tier=None, fallback=fallback)
-            plain = self._priced(plain, shape, unit, round(fmean(lengths)), sizes[index][0])
+            plain = self._priced(plain, shape, unit, billed, sizes[index][0])
             if fallback:
                 cheapest = min((option.cost for option in options), default=plain.cost)
                 plain = replace(
@@ -208,9 +212,6 @@ class Options:
     def _crawls(self, index: int) -> bool:
         pace = _known(self.stats[index], "pace") if self._slowest_pace < math.inf else None
         return pace is not None and pace.median > self._slowest_pace
-
-    def _lengths(self, shape: Shape) -> list[int]:
-        return [min(length, shape.output or length) for length in self.answer_lengths or [_USUAL_ANSWER]]
 
     def _timed(
         self, index: int, tier: str | None, shape: Shape, lengths: list[int], warm: int, backlog: int
@@ -254,6 +255,10 @@ class Options:
         )
         twin_trust = min(twin.value, _TWIN_AT_BEST if len(shape.among) > 1 else 1.0)
         return replace(option, trust=apart.value, twin_trust=twin_trust, may_hedge=hedges)
+
+
+def _capped(lengths: Sequence[int], shape: Shape) -> list[int]:
+    return [min(length, shape.output or length) for length in lengths or [_USUAL_ANSWER]]
 
 
 def _known(stats: TargetStats, measure: Measure) -> KaplanMeier | None:

@@ -125,6 +125,7 @@ class Ticket:
             controller.fallbacks.settle(advanced=1, cost=1, taken=self._fallbacks, spent=note.early_fallback)
         if winner and winner.outcome == "ok":
             options.answer_lengths.append(visible_tokens(winner))
+            options.billed_lengths.append(winner.usage.output_tokens)
         if len(attempts) > 1:
             options.learn_from_hedges(self._shape, attempts)
         if self._shape.own is None and taken_up:
