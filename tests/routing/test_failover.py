@@ -18,6 +18,7 @@ from headstart.core.errors import BrokenAnswer
 from headstart.core.handler import peek
 from headstart.providers.causes import classify
 from headstart.routing.quota import NO_ROOM_FOR_HEDGE, Quota, QuotaLimit
+from headstart.routing.send_rate import SendRate
 from headstart.routing.stats.registry import StatsRegistry
 from headstart.testing import Fault, Model, lognormal
 from headstart.wire.response.errors import read_error
@@ -403,11 +404,11 @@ async def test_hedges_return_minutes_after_a_burst_of_429s():
 
 
 def test_a_limit_whose_429s_come_back_is_believed_for_longer():
-    pace, now = Quota().rate, 0.0
+    rate, now = SendRate(), 0.0
     for believed in (300, 2400, 14_400, 14_400):
         for _ in range(3):
-            pace.refused(now)
-        assert pace.learned_rpm(now + believed) < pace.learned_rpm(now + believed + 1) == math.inf
+            rate.refused(now)
+        assert rate.learned_rpm(now + believed) < rate.learned_rpm(now + believed + 1) == math.inf
         now += believed + 30
 
 
