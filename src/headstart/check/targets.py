@@ -53,13 +53,6 @@ def _check_indexes(config: Config) -> Iterator[Checkup]:
                 yield found("fault", "nothing is indexed yet", f"run `headstart index {name} PATH`")
 
 
-def _helpers(route: Route) -> list[str]:
-    """The routes or targets that its levers call."""
-    summarizer = route.context.summarizer if route.context else None
-    judge = route.cache.similar.judge if route.cache and route.cache.similar else None
-    return [name for name in (summarizer, judge) if name]
-
-
 def _embeds(target: Target) -> bool:
     return bool(_EMBEDDING_MODEL.search(f"{target.model} {target.settings.base_model or ''}"))
 
@@ -137,7 +130,7 @@ class TargetChecks:
         routes, tables = self._config.routes, self._config.providers
         names = [name for route in routes.values() for name in route.all_targets]
         aliases = [*routes, *(alias for route in routes.values() for alias in route.aliases)]
-        helpers = [name for route in routes.values() for name in _helpers(route)]
+        helpers = [name for route in routes.values() for name in route.helpers]
         names += [name for name in helpers if not any(fnmatchcase(name, alias) for alias in aliases)]
         # A table may only describe the base of a deployment elsewhere.
         bases = {model.base_model for table in tables.values() for model in table.models.values()}

@@ -265,3 +265,10 @@ class Route(Table):
     def all_targets(self) -> tuple[str, ...]:
         """`targets`, the small ones of `easy`, and then the fallbacks."""
         return tuple(dict.fromkeys(self.targets + (self.easy.targets if self.easy else ()) + self.fallbacks))
+
+    @property
+    def helpers(self) -> list[str]:
+        """The routes or targets that its levers call."""
+        summarizer = self.context.summarizer if self.context else None
+        judge = self.cache.similar.judge if self.cache and self.cache.similar else None
+        return [name for name in (summarizer, judge) if name]

@@ -96,7 +96,5 @@ def _models_named(config: Config) -> list[str]:
     """Every target that the file names: in a route, as a lever's helper, or with a table of its own."""
     names = [f"{name}/{model}" for name, table in config.providers.items() for model in table.models]
     for route in config.routes.values():
-        similar = route.cache and route.cache.similar
-        helpers = [route.context and route.context.summarizer, similar and similar.judge]
-        names += [*route.all_targets, *(name for name in helpers if name and name not in config.routes)]
+        names += [*route.all_targets, *(name for name in route.helpers if name not in config.routes)]
     return names
