@@ -38,12 +38,7 @@ class _KeyFile(msgspec.Struct):
 def address_of(
     name: str, kind: str, written: ProviderConfig, entry: CatalogueEntry, environ: Mapping[str, str]
 ) -> Address:
-    url = written.base_url or entry.base_url_in(environ)
-    try:
-        if url:
-            check_address(url)  # the file's has been checked already
-    except ValueError as error:
-        raise UserError(f"{entry.base_url_env}: {error}") from error
+    url = written.base_url or default_url(entry, environ)  # the file's has been checked already
     if kind == "bedrock":
         region = aws_region(name, url, written.region, environ)
         return Address(url or f"https://bedrock-runtime.{region}.amazonaws.com", region, entry.apis)
@@ -57,6 +52,16 @@ def address_of(
     if kind == "gemini":
         return _gemini(url, written, entry)
     return Address(url, written.region, entry.apis)
+
+
+def default_url(entry: CatalogueEntry, environ: Mapping[str, str]) -> str | None:
+    """The environment's address, or else the usual one. Raises `UserError` if nothing could connect to it."""
+    if url := entry.base_url_in(environ):
+        try:
+            check_address(url)
+        except ValueError as error:
+            raise UserError(f"{entry.base_url_env}: {error}") from error
+    return url
 
 
 def aws_region(name: str, url: str | None, written: str, environ: Mapping[str, str]) -> str:

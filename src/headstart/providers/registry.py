@@ -12,9 +12,8 @@ from msgspec.structs import asdict, replace
 from headstart.config.load import suggestion
 from headstart.config.providers import ModelConfig, ProviderConfig
 from headstart.config.schema import Config
-from headstart.config.values import check_address
 from headstart.core.errors import UnknownModel, UserError
-from headstart.providers.addresses import aws_region_in
+from headstart.providers.addresses import aws_region_in, default_url
 from headstart.providers.auth.choose import Identities
 from headstart.providers.builder import ProviderBuilder
 from headstart.providers.catalogue import BUILT_ADDRESSES, CatalogueEntry, load_catalogue, quirks_of
@@ -212,10 +211,9 @@ def _switched_on(config: Config, environ: Mapping[str, str]) -> dict[str, Provid
 def _is_usable(name: str, entry: CatalogueEntry, environ: Mapping[str, str]) -> bool:
     """A bad address that the file does not rely on stops nothing: it may be meant for another program."""
     try:
-        if url := entry.base_url_in(environ):
-            check_address(url)
-    except ValueError as error:
-        log.warning("%s is left off, because of %s: %s", name, entry.base_url_env, error)
+        default_url(entry, environ)
+    except UserError as error:
+        log.warning("%s is left off, because of %s", name, error)
         return False
     return True
 
