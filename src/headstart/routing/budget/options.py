@@ -165,10 +165,8 @@ class Options:
 
     def forecast(self, shape: Shape, slos: Sequence[Slo], unit: Unit, now: float) -> CallForecast | None:
         """None until one of the targets has been seen."""
-        lengths, billed = (
-            _capped(self.answer_lengths, shape),
-            round(fmean(_capped(self.billed_lengths, shape))),
-        )
+        lengths = _capped(self.answer_lengths, shape)
+        billed = round(fmean(_capped(self.billed_lengths, shape)))
         counted = sorted(n for n in lengths if n <= self.longest_answer) or [int(self.longest_answer)]
         sizes = {
             index: (shape.warm[place] if shape.warm else 0, shape.backlog[place] if shape.backlog else 0)
